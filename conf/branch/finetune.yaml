@@ -1,0 +1,2 @@
+name: finetune
+rounds: 0

@@ -1,0 +1,2 @@
+name: pseudo
+rounds: 3

@@ -1,0 +1,2 @@
+name: zero_shot
+rounds: 0

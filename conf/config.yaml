@@ -1,0 +1,57 @@
+# Every key is described in docs/config.md.
+defaults:
+  - _self_
+  - detector: owlvit
+  - branch: pseudo
+  - threshold: auto
+  - lora: after_finetune
+  - logger: csv
+  - dataset: demo  # last, so that a dataset can set any of the keys below
+  - override hydra/sweeper: gipl
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+shots: all
+shot: instance
+seed: 0
+data_dir: data
+output_dir: outputs
+dry_run: false
+
+train:
+  steps: null
+  device: auto
+  precision: auto
+
+eval:
+  split: auto
+  max_detections: auto
+  baselines: []
+
+hydra:
+  searchpath:
+    - file://${gipl_home:}  # the parent of multirun/
+  # gipl names and fills the run folder itself.
+  run:
+    dir: .
+  sweep:
+    dir: .
+  output_subdir: null
+  job:
+    chdir: false
+  help:
+    template: |
+      Adapt a detector to a new domain from a few boxes.
+
+        gipl train                                         the demo
+        gipl train dataset=coco dataset.root=DIR           your data, every box
+        gipl train dataset=coco dataset.root=DIR shots=5   a few-shot draw from it
+        gipl train -m branch=finetune,pseudo seed=0,1,2    one run per combination
+        gipl train ... dry_run=true                        check and plan, but train nothing
+
+      == Groups (GROUP=OPTION) ==
+
+      $APP_CONFIG_GROUPS
+      == Settings (KEY=VALUE) ==
+
+      $CONFIG

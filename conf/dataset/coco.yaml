@@ -1,0 +1,5 @@
+name: coco
+format: coco
+root: null
+prompts: {}
+prompts_file: null

@@ -1,0 +1,2 @@
+_target_: hydra_plugins.gipl_sweeper.Sweeper
+params: null

@@ -1,0 +1,4 @@
+name: after_finetune
+rank: 0
+alpha: 8
+also_train: []

@@ -1,0 +1,4 @@
+name: direct
+rank: 0
+alpha: 8
+also_train: []

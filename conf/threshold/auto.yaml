@@ -1,0 +1,3 @@
+name: auto
+score: null
+nms: 0.5

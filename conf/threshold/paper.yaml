@@ -1,0 +1,3 @@
+name: paper
+score: 0.6
+nms: 0.5

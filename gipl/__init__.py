@@ -1,0 +1,1 @@
+"""Adapt an object detector to a new domain from a few boxes."""

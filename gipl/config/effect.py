@@ -1,0 +1,64 @@
+"""Which settings can affect a run. One that affects no run of a command is a mistake, not a no-op."""
+
+from collections.abc import Mapping, Sequence
+
+from gipl.config.schema import Config, Part
+from gipl.errors import UserError
+
+RECIPE = [
+    f"detector.{key}"
+    for key in (
+        *("freeze", "lora_parts", "batch_size", "epochs", "min_steps", "weight_decay", "clip", "flips"),
+        *("lr", "backbone_lr", "class_lr", "lora_lr"),
+    )
+]
+
+
+def trained_parts(config: Config, lora: bool) -> tuple[Part, ...]:
+    """The pretrained parts whose own weights train, in a stage with or without adapters."""
+    detector = config.detector
+    return tuple(
+        part for part in detector.parts if (part in config.lora.also_train if lora else part not in detector.freeze)
+    )
+
+
+def idle_settings(config: Config) -> dict[str, str]:
+    """Each key or group that cannot affect this run, with the reason."""
+    has_lora = config.lora.rank > 0
+    direct = has_lora and config.lora.name == "direct"
+    trained = {*(() if direct else trained_parts(config, False)), *(trained_parts(config, True) if has_lora else ())}
+    rules = [
+        (not config.trains, [*RECIPE, "train.steps"], "branch=zero_shot trains nothing"),
+        (config.branch.name != "pseudo", ["threshold", "branch.rounds"], "only branch=pseudo makes pseudo-labels"),
+        (not has_lora, ["lora", "detector.lora_parts", "detector.lora_lr"], "LoRA is off until lora.rank is set"),
+        (direct, ["detector.freeze"], "under lora=direct, lora.also_train says what else trains"),
+        ("head" not in trained, ["detector.lr"], "the head is frozen (see detector.freeze and lora.also_train)"),
+        (
+            not trained & {"backbone", "text"},
+            ["detector.backbone_lr"],
+            "the backbone is frozen (see detector.freeze and lora.also_train)",
+        ),
+        (config.train.steps is not None, ["detector.epochs", "detector.min_steps"], "train.steps replaces it"),
+        (
+            not config.detector.open_vocabulary,
+            ["dataset.prompts", "dataset.prompts_file"],
+            f"{config.detector.name} is closed-set and reads no prompts",
+        ),
+        (
+            bool(config.eval.baselines) and not config.baselines,
+            ["eval.baselines"],
+            "no such model comes before this run's own",
+        ),
+    ]
+    return {key: reason for applies, keys, reason in reversed(rules) if applies for key in keys}
+
+
+def check_effect(typed: Mapping[str, str], configs: Sequence[Config]) -> None:
+    """Refuse a setting that affects none of `configs`. `typed` maps each key on the command line to its override."""
+    idle = [idle_settings(config) for config in configs]
+    for key, override in typed.items():
+        if key == "lora.rank":  # it takes effect by itself, and 0 is always accepted
+            continue
+        reasons = [next((why for name, why in run.items() if f"{key}.".startswith(f"{name}.")), None) for run in idle]
+        if all(reasons):
+            raise UserError(f"{override} would have no effect: {reasons[0]}. Remove it, or change that.")

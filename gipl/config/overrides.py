@@ -1,0 +1,65 @@
+"""The command line's overrides, before Hydra composes them."""
+
+from collections.abc import Sequence
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import OverrideParseException
+
+from gipl.config.validate import setting_keys, unknown_key
+from gipl.errors import UserError
+from gipl.terminal import command
+
+PATH_KEYS = ("dataset.root", "dataset.prompts_file", "detector.weights", "data_dir", "output_dir")
+
+
+def _parses(override: str) -> bool:
+    try:
+        OverridesParser.create().parse_override(override)
+    except OverrideParseException:
+        return False
+    return True
+
+
+def readable(override: str) -> str:
+    """The override in a form that Hydra reads as it was meant: its grammar rejects accents and brackets in paths."""
+    key, equals, value = override.partition("=")
+    quoted = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    name = key.lstrip("+")
+    is_text = name in PATH_KEYS or name == "detector.prompt" or name.startswith("dataset.prompts.")
+    # Hydra would also read the folder 007 as the number 7.
+    if is_text and value.replace(".", "").replace("_", "").isdigit():
+        return quoted
+    if _parses(override):
+        return override
+    if not equals:
+        raise UserError(f"{override} is not a setting. Write KEY=VALUE, as in shots=5.")
+    if not _parses(quoted):
+        raise UserError(
+            f"The key in {override} holds a character that Hydra cannot read. "
+            "For a class name, list the prompts in a YAML file and pass dataset.prompts_file=FILE."
+        )
+    if is_text and "," not in value:
+        return quoted
+    raise UserError(f'Hydra cannot read {override}. If that is one value, quote it: "{quoted}"')
+
+
+def typed_settings(overrides: Sequence[str]) -> dict[str, str]:
+    """Each of our keys that the overrides set, with the override. Raises on a key that does not exist."""
+    known = set(setting_keys())
+    typed = {}
+    for override in overrides:
+        key = override.partition("=")[0].lstrip("+~")
+        if key == "multirun" or key.startswith(("hydra.", "hydra/")):
+            continue
+        if key.startswith("dataset.prompts."):
+            if not override.startswith(("+", "~")):
+                raise UserError(f"A prompt is a new key, so it needs ++ in front: {command('++' + override)}")
+        elif key not in known:
+            if override.startswith("+") and "." not in key:
+                continue  # it may be a group of the user's own, and the schema refuses it if it is not
+            raise UserError(unknown_key(key))
+        elif key.endswith(".name"):
+            raise UserError(f"{key} only records a choice. Make it with {override.replace('.name', '', 1)}.")
+        typed[key] = override
+    return typed

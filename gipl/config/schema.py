@@ -1,0 +1,177 @@
+"""The type and range of every setting. The values themselves are in `conf/`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from gipl.errors import UserError
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str) else value
+
+
+def _as_set(values: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(sorted(set(values)))
+
+
+# A choice of several names, in which order and repeats mean nothing, and one name needs no brackets.
+AS_LIST, AS_SET = BeforeValidator(_as_list), AfterValidator(_as_set)
+
+Count = Annotated[int, Field(ge=1, strict=True)]
+Natural = Annotated[int, Field(ge=0, strict=True)]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(gt=0, le=1)]
+Text = Annotated[str, Field(min_length=1)]
+
+Part = Literal["backbone", "text", "head"]
+Parts = Annotated[tuple[Part, ...], AS_LIST, AS_SET]
+Flip = Literal["horizontal", "vertical"]
+Device = Literal["auto", "cpu", "cuda"]
+Precision = Literal["auto", "float32", "bfloat16"]
+# A saved model names its class, so only our own classes may be named.
+Target = Annotated[str, Field(pattern=r"^gipl\.detectors(\.[A-Za-z]\w*)+$")]
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+
+
+class DatasetConfig(Frozen):
+    name: Text
+    format: Literal["demo", "coco"]
+    root: Text | None
+    prompts: dict[str, Text]
+    prompts_file: Text | None
+
+
+class DetectorConfig(Frozen):
+    name: Text
+    target: Target = Field(alias="_target_")
+    weights: Text
+    prompt: Text | None
+    image_size: Annotated[int, Field(ge=32, le=4096, multiple_of=32)]
+    nms: Fraction
+    freeze: Parts
+    lora_parts: Parts
+    batch_size: Count
+    epochs: Natural
+    min_steps: Count
+    lr: Positive
+    backbone_lr: Positive
+    class_lr: Positive
+    lora_lr: Positive
+    weight_decay: Annotated[float, Field(ge=0)]
+    clip: Positive
+    flips: Annotated[tuple[Flip, ...], AS_LIST, AS_SET]
+
+    @property
+    def open_vocabulary(self) -> bool:
+        return self.prompt is not None
+
+    @property
+    def parts(self) -> tuple[Part, ...]:
+        return ("backbone", "head", "text") if self.open_vocabulary else ("backbone", "head")
+
+
+class BranchConfig(Frozen):
+    name: Literal["zero_shot", "finetune", "pseudo"]
+    rounds: Natural
+
+
+class ThresholdConfig(Frozen):
+    name: Literal["auto", "paper"]
+    score: Fraction | None
+    nms: Fraction
+
+    @model_validator(mode="before")
+    @classmethod
+    def _score_selects_algorithm_1(cls, values: object) -> object:
+        if isinstance(values, dict) and values.get("score") is not None:
+            return {**values, "name": "paper"}
+        return values
+
+
+class LoraConfig(Frozen):
+    name: Literal["direct", "after_finetune"]
+    rank: Annotated[Natural, Field(le=4096)]
+    alpha: Positive
+    also_train: Parts
+
+
+class LoggerConfig(Frozen):
+    name: Literal["csv"]
+
+
+class TrainConfig(Frozen):
+    steps: Count | None
+    device: Device
+    precision: Precision
+
+
+class EvalConfig(Frozen):
+    split: Literal["auto", "test", "val", "rest", "support"]
+    max_detections: Count | Literal["auto"]
+    baselines: Annotated[tuple[Literal["zero_shot", "finetune"], ...], AS_LIST, AS_SET]
+
+
+class Config(Frozen):
+    dataset: DatasetConfig
+    detector: DetectorConfig
+    branch: BranchConfig
+    threshold: ThresholdConfig
+    lora: LoraConfig
+    logger: LoggerConfig
+    train: TrainConfig
+    eval: EvalConfig
+    shots: Count | Literal["all"]
+    shot: Literal["instance", "image", "file"]
+    seed: Annotated[Natural, Field(lt=2**32)]
+    data_dir: Text
+    output_dir: Text
+    dry_run: bool
+
+    @property
+    def trains(self) -> bool:
+        return self.branch.name != "zero_shot"
+
+    @property
+    def baselines(self) -> tuple[str, ...]:
+        """The requested baselines that exist for this detector and come before this run's own model."""
+        exists = {
+            "zero_shot": self.trains and self.detector.open_vocabulary,
+            "finetune": self.branch.name == "pseudo" or bool(self.lora.rank and self.lora.name == "after_finetune"),
+        }
+        return tuple(name for name in exists if exists[name] and name in self.eval.baselines)
+
+    @model_validator(mode="after")
+    def _check_combinations(self) -> Self:
+        detector = self.detector
+        if not self.trains and not detector.open_vocabulary:
+            raise UserError(
+                f"branch=zero_shot needs a detector that reads class names, and {detector.name} is closed-set. "
+                "Use detector=owlvit, or train it with branch=finetune."
+            )
+        if not self.trains and self.lora.rank:
+            raise UserError(
+                f"branch=zero_shot trains nothing, so it cannot use lora.rank={self.lora.rank}. "
+                "Remove the rank, or use branch=finetune."
+            )
+        if not self.trains and self.eval.split in ("rest", "support"):
+            raise UserError(
+                f"eval.split={self.eval.split} depends on the support set, and branch=zero_shot draws none. "
+                "Use eval.split=val, or add eval.baselines=zero_shot to a run that trains."
+            )
+        if self.branch.name == "pseudo" and not self.branch.rounds:
+            raise UserError("branch=pseudo needs branch.rounds of 1 or more. For no rounds, use branch=finetune.")
+        if self.threshold.name == "paper" and self.threshold.score is None:
+            raise UserError("threshold=paper needs a number in threshold.score. To do without, use threshold=auto.")
+        if self.lora.rank and not set(detector.lora_parts) & set(detector.parts):
+            raise UserError(f"detector.lora_parts leaves nothing to adapt. Choose from {', '.join(detector.parts)}.")
+        if detector.prompt is not None and "{}" not in detector.prompt:
+            raise UserError("detector.prompt needs {} where the class goes: \"detector.prompt='a photo of a {}'\".")
+        if self.dataset.format != "demo" and self.dataset.root is None:
+            raise UserError(f"dataset={self.dataset.name} needs its folder. Add dataset.root=DIR.")
+        if self.dataset.format == "demo" and self.dataset.root is not None:
+            raise UserError("dataset.root is set, but the demo draws its own images. Add dataset=coco to use yours.")
+        return self

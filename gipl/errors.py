@@ -1,0 +1,15 @@
+"""The one kind of error that reaches the user without a traceback."""
+
+from collections.abc import Sequence
+
+
+class UserError(Exception):
+    """Something that the user can put right. The message names the cause and the remedy."""
+
+
+def listing(items: Sequence[object], most: int = 20) -> str:
+    """Indented lines for a message that reports many faults at once."""
+    lines = [f"\n  {item}" for item in items[:most]]
+    if len(items) > most:
+        lines.append(f"\n  and {len(items) - most} more")
+    return "".join(lines)

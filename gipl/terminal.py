@@ -1,0 +1,107 @@
+"""What the user sees: lines, tables and progress, all mirrored in the run's log."""
+
+import logging
+import shlex
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from datetime import timedelta
+from pathlib import Path
+from typing import TypeVar
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+T = TypeVar("T")
+
+SECONDS_BETWEEN_LINES = 15
+LIBRARY_LOGGERS = ("py.warnings", "pytorch_lightning", "lightning_fabric", "transformers", "huggingface_hub", "timm")
+
+# Without markup, brackets and colons in class names and paths stay text.
+console = Console(markup=False, emoji=False, highlight=False)
+log = logging.getLogger("gipl")
+log.setLevel(logging.INFO)
+
+
+def say(text: str, style: str | None = None) -> None:
+    console.print(text, style=style, soft_wrap=True)
+    log.info(text)
+
+
+def counted(number: int, noun: str) -> str:
+    ending = "" if number == 1 else "es" if noun.endswith(("x", "s")) else "s"
+    return f"{number:,} {noun}{ending}"
+
+
+def command(*words: object) -> str:
+    """A command line that can be pasted into a shell."""
+    return shlex.join(str(word) for word in words)
+
+
+def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for index, name in enumerate(header):
+        table.add_column(name, justify="right" if index else "left", overflow="fold")
+    say(f"\n{title}", "bold")
+    for row in rows:
+        table.add_row(*row)
+        log.info(", ".join(f"{name} {cell}".strip() for name, cell in zip(header, row, strict=True)))
+    console.print(table, width=None if console.is_terminal else 200)
+
+
+@contextmanager
+def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """Yield a function to call after each unit of work: a bar on a terminal, and plain lines elsewhere."""
+    start = last_line = time.monotonic()
+    done = 0
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
+    bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), console=console, transient=True)
+    task = bar.add_task(title, total=total)
+
+    def advance() -> None:
+        nonlocal done, last_line
+        done += 1
+        bar.advance(task)
+        now = time.monotonic()
+        if not console.is_terminal and now - last_line > SECONDS_BETWEEN_LINES and done < total:
+            last_line = now
+            left = timedelta(seconds=round((now - start) / done * (total - done)))
+            say(f"{title}: {done}/{total}, {left} left")
+
+    if console.is_terminal:
+        with bar:
+            yield advance
+    else:
+        yield advance
+    say(f"{title}: {done}/{total} in {time.monotonic() - start:.0f} s", "dim")
+
+
+def track(items: Sequence[T], title: str) -> Iterator[T]:
+    with progress(title, len(items)) as advance:
+        for item in items:
+            yield item
+            advance()
+
+
+def quiet_libraries() -> None:
+    """Send libraries' warnings to the log alone. They add their own handlers on import, so call this after it."""
+    logging.captureWarnings(True)
+    for name in LIBRARY_LOGGERS:
+        logger = logging.getLogger(name)
+        logger.handlers = [logging.NullHandler()]
+        logger.propagate = True
+        logger.setLevel(logging.WARNING)
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
+    logging.root.addHandler(handler)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(handler)
+        handler.close()
