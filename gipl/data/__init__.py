@@ -1,0 +1,1 @@
+"""Datasets as frozen records: reading, cleaning, drawing shots and writing them out again."""

@@ -1,0 +1,45 @@
+"""Repairs that are the same for every format: sizes from the images, and boxes that make sense."""
+
+from collections import Counter
+from dataclasses import replace
+
+from gipl.data.images import image_size, raise_faults
+from gipl.data.records import Box, Image, Split
+from gipl.errors import UserError
+
+
+def clean(split: Split) -> tuple[Split, Counter[str]]:
+    """The split with true sizes and sound boxes, in file-name order, and a count of each kind of repair."""
+    repairs: Counter[str] = Counter()
+    images, faults = [], []
+    for image in sorted(split.images, key=lambda image: image.name):
+        try:
+            width, height = image_size(image.path, (image.width, image.height))
+        except UserError as error:
+            faults.append(error)
+            continue
+        images.append(clean_boxes(replace(image, width=width, height=height), repairs))
+    raise_faults(faults)
+    return replace(split, images=tuple(images)), repairs
+
+
+def clean_boxes(image: Image, repairs: Counter[str]) -> Image:
+    """Boxes come out sorted, so that their order in the file changes no draw and no key."""
+    kept: set[Box] = set()
+    for box in image.boxes:
+        (left, right), (top, bottom) = sorted(box.xyxy[::2]), sorted(box.xyxy[1::2])
+        inside = (max(0.0, left), max(0.0, top), min(right, float(image.width)), min(bottom, float(image.height)))
+        repaired = replace(box, xyxy=inside)
+        if left == right or top == bottom:
+            repairs["dropped for having no size"] += 1
+        elif inside[0] >= inside[2] or inside[1] >= inside[3]:
+            repairs["dropped for lying outside the image"] += 1
+        elif repaired in kept:
+            repairs["dropped as a repeat"] += 1
+        else:
+            kept.add(repaired)
+            if (left, top, right, bottom) != box.xyxy:
+                repairs["turned the right way round"] += 1
+            if inside != (left, top, right, bottom):
+                repairs["clipped to the image"] += 1
+    return replace(image, boxes=tuple(sorted(kept, key=lambda box: (box.xyxy, box.label, box.ignore))))

@@ -1,0 +1,1 @@
+"""One parser per label format. They only parse: `gipl.data.clean` repairs."""

@@ -1,0 +1,104 @@
+"""Boxes drawn on images, for a person to check."""
+
+import colorsys
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import PIL.Image
+from PIL import ImageDraw, ImageFont
+
+from gipl.data.images import load_image
+from gipl.data.records import Box, Image, Images
+from gipl.files import whole
+
+SHEET_WIDTH = 1920
+SHEET_IMAGES = 24
+PICTURE_SIDE = 1920
+LEGEND_HEIGHT = 36
+BACKGROUND = (24, 24, 24)
+GIVEN, DOUBTFUL = (255, 255, 255), (170, 170, 170)
+
+
+def class_colour(label: int) -> tuple[int, ...]:
+    hue = (0.33 + label * 0.618) % 1  # golden-ratio steps keep neighbouring classes apart
+    return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.8, 1))
+
+
+def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box) -> None:
+    if box.ignore:
+        draw.rectangle(corners, outline=DOUBTFUL, width=1)
+        return
+    if box.source == "given":
+        left, top, right, bottom = corners
+        draw.rectangle((left - 5, top - 5, right + 5, bottom + 5), outline="black", width=6)
+        draw.rectangle((left - 4, top - 4, right + 4, bottom + 4), outline=GIVEN, width=4)
+    draw.rectangle(corners, outline=class_colour(box.label), width=2)
+
+
+def _drawn(image: Image, size: tuple[int, int], captions: Sequence[str] | None = None) -> PIL.Image.Image:
+    scale = min(size[0] / image.width, size[1] / image.height)
+    picture = load_image(image).resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
+    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(12)
+    for box in sorted(image.boxes, key=lambda box: (not box.ignore, box.source == "given", box.score or 0)):
+        corners = [value * scale for value in box.xyxy]
+        _outline(draw, corners, box)
+        if captions:
+            place, text = (corners[0], max(0, corners[1] - 15)), f"{captions[box.label]} {box.score:.2f}"
+            draw.text(place, text, class_colour(box.label), font, stroke_width=2, stroke_fill="black")
+    return picture
+
+
+def _legend(images: Images, classes: Sequence[str], title: str) -> PIL.Image.Image:
+    boxes = [box for image in images for box in image.boxes]
+    corners = (0.0, 0.0, 1.0, 1.0)
+    labels = sorted({box.label for box in boxes})
+    entries = [(Box(corners, label, source="pseudo"), classes[label]) for label in labels]
+    if any(box.source == "given" for box in boxes):
+        entries.append((Box(corners, labels[0]), "white frame: given. No frame: found by the model"))
+    if any(box.ignore for box in boxes):
+        entries.append((Box(corners, 0, ignore=True), "left out of the loss"))
+
+    font = ImageFont.load_default(18)
+    legend = PIL.Image.new("RGB", (SHEET_WIDTH, LEGEND_HEIGHT * (len(entries) + 1)), BACKGROUND)
+    draw = ImageDraw.Draw(legend)
+    draw.text((8, 8), title, "white", font)
+    x, y = 14.0, LEGEND_HEIGHT
+    for sample, text in entries:
+        text = " ".join(text.split())[:60]
+        width = font.getlength(text) + 64
+        if x + width > SHEET_WIDTH:
+            x, y = 14.0, y + LEGEND_HEIGHT
+        _outline(draw, (x, y + 8, x + 22, y + 26), sample)
+        draw.text((x + 34, y + 6), text, "white", font)
+        x += width
+    return legend.crop((0, 0, SHEET_WIDTH, y + LEGEND_HEIGHT))
+
+
+def save_sheet(path: Path, images: Images, classes: Sequence[str], title: str) -> None:
+    """One picture of up to `SHEET_IMAGES` images, spread evenly over those given, with a legend."""
+    count = min(len(images), SHEET_IMAGES)
+    shown = tuple(images[index * len(images) // count] for index in range(count))
+    legend = _legend(shown, classes, title if count == len(images) else f"{title} ({count} of {len(images)} images)")
+    columns = 1 if count == 1 else 2 if count <= 6 else 3
+    cell = SHEET_WIDTH // columns
+    tiles = [_drawn(image, (cell - 4, min(cell, 1080))) for image in shown]
+    rows = [tiles[start : start + columns] for start in range(0, count, columns)]
+    heights = [max(tile.height for tile in row) + 4 for row in rows]
+    sheet = PIL.Image.new("RGB", (SHEET_WIDTH, legend.height + sum(heights)), BACKGROUND)
+    sheet.paste(legend)
+    for index, row in enumerate(rows):
+        for column, tile in enumerate(row):
+            sheet.paste(tile, (column * cell + 2, legend.height + sum(heights[:index])))
+    _save(path, sheet)
+
+
+def save_picture(path: Path, image: Image, classes: Sequence[str]) -> None:
+    """One image with its detections, each captioned with its class and score."""
+    side = min(PICTURE_SIDE, max(image.width, image.height, 640))
+    _save(path, _drawn(image, (side, side), classes))
+
+
+def _save(path: Path, picture: PIL.Image.Image) -> None:
+    with whole(path) as draft:
+        picture.save(draft, "JPEG", quality=88, subsampling=0)

@@ -1,0 +1,54 @@
+"""The one shape that every dataset takes: xyxy pixels, classes 0 to C-1, and the files' own ids kept opaque."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+Id = int | str
+Corners = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True, slots=True)
+class Box:
+    xyxy: Corners
+    label: int
+    # A crowd, or a doubtful pseudo box: neither an object to learn or score, nor background.
+    ignore: bool = False
+    source: Literal["given", "pseudo"] = "given"
+    score: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    id: Id
+    name: str  # as the label file has it
+    path: Path
+    width: int  # 0 until cleaning, where the label file does not say
+    height: int
+    boxes: tuple[Box, ...] = ()
+
+    @property
+    def objects(self) -> tuple[Box, ...]:
+        return tuple(box for box in self.boxes if not box.ignore)
+
+
+Images = tuple[Image, ...]
+
+
+@dataclass(frozen=True)
+class Split:
+    file: Path
+    images: Images
+    category_ids: Mapping[int, Id]  # by class, for the classes that this split's file lists
+
+    @property
+    def labelled(self) -> bool:
+        return any(image.objects for image in self.images)
+
+
+@dataclass(frozen=True)
+class Dataset:
+    root: Path
+    classes: tuple[str, ...]
+    splits: Mapping[str, Split]  # train, val, test and K_shot, where they exist

@@ -1,0 +1,43 @@
+"""Drawing the support set: the few labelled images that a run may learn from."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import PureWindowsPath
+
+from gipl.data.records import Box, Image, Images
+
+
+def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, all_boxes: bool) -> Images:
+    """`shots` images per class, with one box of that class each or, for the same images, with all their boxes.
+
+    The classes take turns, each drawing from its own seeded order, so a smaller draw is the start of a larger one.
+    A class takes an image that another class has only when it has no other left.
+    """
+    queues: dict[int, list[int]] = {label: [] for label in sorted(range(len(classes)), key=classes.__getitem__)}
+    lots = [
+        (_dice(seed, classes[label], image).random(), index, label)
+        for index, image in enumerate(images)
+        for label in {box.label for box in image.objects}
+    ]
+    for _, index, label in sorted(lots):
+        queues[label].append(index)
+
+    drawn: dict[int, set[Box]] = {}
+    for _ in range(min(shots, len(images))):
+        for label, queue in queues.items():
+            if queue:
+                index = next((index for index in queue if index not in drawn), queue[0])
+                queue.remove(index)
+                options = [box for box in images[index].objects if box.label == label]
+                drawn.setdefault(index, set()).add(_dice(seed, f"box {classes[label]}", images[index]).choice(options))
+    return tuple(
+        replace(image, boxes=tuple(box for box in image.boxes if all_boxes or box.ignore or box in drawn[index]))
+        for index, image in enumerate(images)
+        if index in drawn
+    )
+
+
+def _dice(seed: int, purpose: str, image: Image) -> random.Random:
+    """Seeded by the file's name, so that ids, folders and the other images leave the draw as it is."""
+    return random.Random(ascii((seed, purpose, PureWindowsPath(image.name).stem)))
