@@ -1,0 +1,69 @@
+"""`result.json`: the record of a finished run."""
+
+import platform
+import sys
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from gipl.errors import UserError
+from gipl.files import read_json, write_json
+from gipl.runs.folder import RESULT
+from gipl.runs.plan import Plan
+
+FORMAT_VERSION = 1
+PACKAGES = ("gipl", "torch", "torchvision", "pytorch-lightning", "transformers", "peft", "pycocotools")
+
+Result = dict[str, Any]
+
+
+def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> Result:
+    """`stages` are the records of `plan.stages`, of which the last made the run's own model."""
+    task, last = plan.task, stages[-1] if stages else {}
+    result = {
+        "format_version": FORMAT_VERSION,
+        "config": plan.config.model_dump(mode="json", by_alias=True),
+        **measured,
+        "trainable_weights": last.get("trainable_weights", 0),
+        "adapter_weights": last.get("adapter_weights", 0),
+        "total_steps": sum(stage.steps for stage in plan.chain),
+        "stages": stages,
+        "data": {
+            "classes": task.classes,
+            "support_images": len(task.support.images),
+            "support_boxes": sum(len(image.objects) for image in task.support.images),
+            "pseudo_labelled": "support" if plan.config.branch.name == "pseudo" else None,
+            "scored_split": task.scored_name,
+            "scored_images": len(task.scored.images),
+            "notes": task.notes,
+        },
+        "peak_memory_mb": round(_peak_memory() / 2**20),
+        "versions": {"python": platform.python_version(), **{name: _version(name) for name in PACKAGES}},
+    }
+    write_json(plan.folder / RESULT, result, indent=2)
+    return read_result(plan.folder)
+
+
+def read_result(folder: Path) -> Result:
+    result = read_json(folder / RESULT)
+    if not isinstance(result, dict) or result.get("format_version") != FORMAT_VERSION:
+        raise UserError(f"{folder / RESULT} is in a format that this gipl does not know. Upgrade gipl.")
+    return result
+
+
+def _version(package: str) -> str | None:
+    try:
+        return version(package)
+    except PackageNotFoundError:  # gipl itself, when it runs from a checkout
+        return None
+
+
+def _peak_memory() -> int:
+    """Bytes, over the life of this process."""
+    if sys.platform == "win32":
+        return psutil.Process().memory_info().peak_wset
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,76 @@
+"""The arguments of a stage. They are all that it sees of the config, and all that its key is made of."""
+
+from pathlib import Path
+from typing import Literal
+
+from gipl.config.schema import Count, Device, Flip, Fraction, Frozen, Part, Positive, Precision, Target
+from gipl.files import digest
+
+# Raise it with any change to the code that changes weights, labels or predictions.
+RESULTS_VERSION = 1
+
+# The weights that share a learning rate: a pretrained part, the new class layers, or the LoRA adapters.
+Group = Part | Literal["classes", "adapters"]
+
+
+class ModelSpec(Frozen):
+    target: Target
+    classes: tuple[str, ...]
+    prompts: tuple[str, ...]  # empty for a closed-set detector
+    image_size: Count
+
+
+class Compute(Frozen):
+    device: Device
+    precision: Precision
+
+
+class Adapters(Frozen):
+    rank: Count
+    alpha: Positive
+    parts: tuple[Part, ...]
+
+
+class Recipe(Frozen):
+    steps: int  # of the stage, or of each of its rounds
+    batch_size: int
+    rates: dict[Group, float]  # only these groups train
+    weight_decay: float
+    clip: float
+    flips: tuple[Flip, ...]
+
+
+class Rounds(Frozen):
+    count: int
+    score: Fraction | None  # None: self-calibrating
+    nms: Fraction
+
+
+class Stage(Frozen):
+    """One `fit`. It starts from its parent's weights and labels, or else from the pretrained model and given boxes."""
+
+    name: Literal["finetune", "warmup", "rounds", "lora"]
+    parent: "Stage | None" = None
+    model: ModelSpec
+    weights: str  # what the pretrained weights are, not where they are
+    support: str  # a digest of the support images' bytes and boxes
+    recipe: Recipe
+    adapters: Adapters | None = None
+    rounds: Rounds | None = None
+    seed: int
+    compute: Compute
+
+    @property
+    def key(self) -> str:
+        return digest([RESULTS_VERSION, self.model_dump(mode="json")])
+
+    @property
+    def steps(self) -> int:
+        return self.recipe.steps * (self.rounds.count if self.rounds else 1)
+
+    @property
+    def chain(self) -> "tuple[Stage, ...]":
+        return (*(self.parent.chain if self.parent else ()), self)
+
+    def folder_in(self, store: Path) -> Path:
+        return store / f"{self.name}-{self.key}"

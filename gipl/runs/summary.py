@@ -1,0 +1,78 @@
+"""What the terminal says before a run starts and after it ends."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gipl.runs.folder import is_finished
+from gipl.runs.plan import Plan
+from gipl.runs.result import Result
+from gipl.terminal import command, counted, say, show_table
+
+BRANCHES = {"zero_shot": "zero-shot", "finetune": "plain fine-tune", "pseudo": "pseudo-labels"}
+
+
+def show_plan(plan: Plan) -> None:
+    task, support = plan.task, plan.task.support.images
+    say(f"\n{plan.folder.name}", "bold")
+    boxes = counted(sum(len(image.objects) for image in support), "box")
+    learns = f"learns from {boxes} in {counted(len(support), 'image')} and " if support else ""
+    say(
+        f"{plan.config.detector.name} {learns}predicts {counted(len(task.classes), 'class')} "
+        f"on {counted(len(task.scored.images), task.scored_name + ' image')}."
+    )
+    for note in task.notes:
+        say(note, "yellow")
+
+
+def show_stages(plan: Plan) -> None:
+    """The answer to `dry_run=true`."""
+    if is_finished(plan.folder):
+        say("Finished already.")
+        return
+    for stage in plan.stages:
+        rounds = f"{counted(stage.rounds.count, 'round')} of " if stage.rounds else ""
+        state = "done already" if stage.folder_in(plan.store).is_dir() else "to do"
+        say(f"  {stage.name:<9} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}")
+    say(f"  predict into {plan.folder}")
+
+
+def _scores(metrics: Mapping[str, Any] | None) -> list[str]:
+    return ["-" if not metrics or metrics[name] is None else f"{metrics[name]:.1f}" for name in ("AP50", "AP")]
+
+
+def show_result(plan: Plan, result: Result) -> None:
+    if metrics := result["metrics"]:
+        config = plan.config
+        name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.lora.rank else "")
+        rows = [[f"before: {BRANCHES[branch]}", *_scores(before)] for branch, before in result["baselines"].items()]
+        rows.append([f"after: {name}" if rows else name, *_scores(metrics)])
+        if len(metrics["per_class"]) > 1:
+            rows += [[f"  {name}", *_scores(values)] for name, values in metrics["per_class"].items()]
+        synthetic = "synthetic " if config.dataset.format == "demo" else ""
+        images = counted(len(plan.task.scored.images), f"{synthetic}{plan.task.scored_name} image")
+        show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
+    if result["rounds"]:
+        say(f"Pseudo boxes by round: {', '.join(str(entry['pseudo_boxes']) for entry in result['rounds'])}")
+    if plan.final:
+        say(f"Trainable weights: {result['trainable_weights']:,} of {result['total_weights']:,}")
+    say(f"Run folder: {plan.folder}")
+
+
+def show_next(plan: Plan) -> None:
+    images = plan.task.scored.images[0].path.parent
+    say("\nNext, find objects in a folder of images:")
+    say("  " + command("gipl", "predict", plan.folder, images, "--out", "predictions"), "bold")
+    if plan.config.dataset.format == "demo":
+        say("Or train on your own COCO dataset:")
+        say("  gipl train dataset=coco dataset.root=DIR", "bold")
+
+
+def show_sweep(runs: Sequence[tuple[Sequence[str], Result]]) -> None:
+    """One row per run, named by the overrides in which it differs from the others."""
+    common = set.intersection(*(set(overrides) for overrides, _ in runs))
+    rows = [
+        [shlex.join(word for word in overrides if word not in common), *_scores(result["metrics"])]
+        for overrides, result in runs
+    ]
+    show_table(counted(len(runs), "run"), ["", "AP50", "AP"], rows)
