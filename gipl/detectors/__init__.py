@@ -1,0 +1,1 @@
+"""The detectors, each a LightningModule behind `base.Detector`."""

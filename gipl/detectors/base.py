@@ -1,0 +1,132 @@
+"""The one interface to every detector, and the training logic that they share."""
+
+import hashlib
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import torch
+from cachetools import LRUCache
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+
+from gipl.detectors.hardware import Hardware
+from gipl.detectors.tensors import Candidates, Example
+from gipl.errors import UserError
+from gipl.runs.specs import Adapters, Group, ModelSpec, Recipe
+from gipl.runs.weights import Pretrained
+
+RAMP = 0.05  # the share of a stage's or round's steps over which the rate rises, before its cosine decay
+LOWER_THE_RATES = (
+    "Lower the rates in use (detector.lr, class_lr, backbone_lr or lora_lr), or use train.precision=float32."
+)
+
+# The output of pretrained backbones, by the content of the input, for every stage and run of this process.
+_FEATURES: LRUCache[object, Tensor] = LRUCache(1_500_000_000, getsizeof=lambda features: features.nbytes)
+
+
+class Detector(LightningModule, ABC):
+    """A subclass builds its network in `__init__`, sets the three attributes and writes three methods."""
+
+    # The prefixes of the parameter names in each group. A parameter in no group is not used, and never trains.
+    groups: ClassVar[Mapping[Group, tuple[str, ...]]]
+    # A pattern for the whole names of the linear and convolution layers that LoRA may adapt.
+    lora_layers: ClassVar[str]
+    # The most objects that it can find in one image.
+    candidate_count: int
+
+    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
+        super().__init__()
+        self.spec, self.base, self.hardware = spec, base, hardware
+        self.adapters: Adapters | None = None
+        self.recipe: Recipe | None = None
+        self.changed: set[str] = set()  # the parameters that are not as pretrained, or soon will not be
+
+    @abstractmethod
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        """The width and height to which an image of this size is resized."""
+
+    @abstractmethod
+    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
+        """The weighted terms of the loss."""
+
+    @abstractmethod
+    def propose(self, pixels: Tensor) -> Candidates:
+        """The candidates for one resized image, with boxes as fractions of its width and height."""
+
+    @torch.no_grad()
+    def candidates(self, pixels: Tensor, width: int, height: int) -> Candidates:
+        """The candidates in the pixels of the original image, on the CPU. The module keeps its mode."""
+        was_training = self.training
+        found = self.eval().propose(pixels)
+        self.train(was_training)
+        if not (found.boxes.isfinite().all() and found.scores.isfinite().all()):
+            raise UserError(f"The model's output is not finite, so its training diverged. {LOWER_THE_RATES}")
+        boxes = found.boxes.float().cpu().clamp(0, 1) * torch.tensor([width, height, width, height])
+        visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
+        return Candidates(boxes[visible], found.scores.float().cpu()[visible], found.embeddings.float().cpu()[visible])
+
+    def backbone_features(self, backbone: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
+        """`backbone` on pixels from 0 to 1, computed once per input for as long as its weights are as pretrained."""
+
+        def compute() -> Tensor:
+            with self.hardware.autocast():
+                return backbone(pixels.to(self.device)[None] / 255)
+
+        if not self.is_pretrained("backbone"):
+            return compute().float()
+        content = hashlib.sha256(pixels.contiguous().numpy().data).digest()
+        key = (self.spec.target, self.base.identity.digest, self.hardware, pixels.shape, content)
+        if key not in _FEATURES:
+            with torch.no_grad():
+                _FEATURES[key] = compute()
+        return _FEATURES[key].float()
+
+    def is_pretrained(self, group: Group) -> bool:
+        return not any(name.startswith(self.groups[group]) for name in self.changed)
+
+    def weights(self) -> Iterator[tuple[str, Group | None, nn.Parameter]]:
+        """Each parameter with its group, under the name that it has with or without adapters around its layer."""
+        for name, parameter in self.named_parameters():
+            group = next((group for group, prefixes in self.groups.items() if name.startswith(prefixes)), None)
+            yield name.replace(".base_layer.", "."), "adapters" if ".lora_" in name else group, parameter
+
+    def prepare_to_train(self, recipe: Recipe) -> None:
+        self.recipe = recipe
+        for name, group, parameter in self.weights():
+            parameter.requires_grad_(group in recipe.rates)
+            if parameter.requires_grad:
+                self.changed.add(name)
+        self.train()
+
+    def configure_optimizers(self) -> Any:
+        assert self.recipe is not None
+        steps, ramp = self.recipe.steps, max(1.0, RAMP * self.recipe.steps)
+        groups = [
+            {"params": [parameter for _, group, parameter in self.weights() if group == name], "lr": rate}
+            for name, rate in self.recipe.rates.items()
+        ]
+        optimizer = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min(1.0, (step + 1) / ramp) * (1 + math.cos(math.pi * step / steps)) / 2
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        assert self.recipe is not None
+        # Lightning's own clipping refuses a fused optimiser.
+        nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], self.recipe.clip)
+
+    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+        return batch  # pixels whose features are cached never need to move
+
+    def training_step(self, batch: Sequence[Example]) -> Tensor:
+        terms = self.losses(batch)
+        loss = torch.stack(list(terms.values())).sum()
+        if not loss.isfinite():
+            shown = ", ".join(f"{name} {value.item():.4g}" for name, value in terms.items())
+            raise UserError(f"The loss is not finite at step {self.global_step + 1} ({shown}). {LOWER_THE_RATES}")
+        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
+        self.log_dict({"loss": loss, **terms, "class_lr": rate}, batch_size=len(batch))
+        return loss

@@ -1,0 +1,95 @@
+"""OWL-ViT: a box and an embedding per image patch, scored against the embeddings of the class prompts."""
+
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize as unit_length
+from torchvision.ops import box_convert
+from torchvision.transforms.v2.functional import normalize
+from transformers import CLIPTokenizer, OwlViTForObjectDetection
+
+from gipl.detectors.base import Detector
+from gipl.detectors.hardware import Hardware
+from gipl.detectors.pretrained import load_network
+from gipl.detectors.set_loss import set_loss
+from gipl.detectors.tensors import Candidates, Example
+from gipl.errors import UserError
+from gipl.runs.specs import ModelSpec
+from gipl.runs.weights import Pretrained
+
+MEAN, STD = [0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]
+
+
+class OwlVit(Detector):
+    groups: ClassVar = {
+        "backbone": ("net.owlvit.vision_model.", "net.layer_norm."),
+        "text": ("net.owlvit.text_model.", "net.owlvit.text_projection."),
+        "head": ("net.class_head.", "net.box_head."),
+        "classes": ("class_offsets",),
+    }
+    lora_layers = r".*\.(q_proj|v_proj|dense\d)"
+
+    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
+        super().__init__(spec, base, hardware)
+        self.net = load_network(OwlViTForObjectDetection, base)
+        self.tokens = _tokenize(spec, base, self.net.config.text_config)
+        # Added to the prompts' embeddings, so that a class can move away from what its name means.
+        self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.net.config.projection_dim))
+        self._pretrained_text: Tensor | None = None
+        patches = spec.image_size // self.net.config.vision_config.patch_size
+        self.candidate_count = patches**2
+        self.box_bias = nn.Buffer(self.net.compute_box_bias(patches, patches), persistent=False)
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        return self.spec.image_size, self.spec.image_size  # stretched, as in its pretraining
+
+    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
+        logits, boxes, _ = self([example.pixels for example in batch])
+        return set_loss(logits, boxes, batch)
+
+    def propose(self, pixels: Tensor) -> Candidates:
+        logits, boxes, embeddings = self([pixels])
+        return Candidates(boxes[0], logits[0].sigmoid(), embeddings[0])
+
+    def forward(self, images: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+        features = torch.cat([self.backbone_features(self._patch_features, pixels) for pixels in images])
+        queries = self._text_embeddings() + self.class_offsets
+        logits, embeddings = self.net.class_head(features, queries.expand(len(images), -1, -1), None)
+        with self.hardware.autocast():
+            offsets = self.net.box_head(features)
+        boxes = (offsets.float() + self.box_bias).sigmoid()
+        return logits, box_convert(boxes, "cxcywh", "xyxy"), embeddings
+
+    def _patch_features(self, pixels: Tensor) -> Tensor:
+        tower = self.net.owlvit.vision_model
+        hidden = tower(pixel_values=normalize(pixels, MEAN, STD), interpolate_pos_encoding=True).last_hidden_state
+        hidden = tower.post_layernorm(hidden)
+        return self.net.layer_norm(hidden[:, 1:] * hidden[:, :1])
+
+    def _text_embeddings(self) -> Tensor:
+        pretrained = self.is_pretrained("text")
+        if pretrained and self._pretrained_text is not None:
+            return self._pretrained_text.to(self.device)
+        tokens = {name: values.to(self.device) for name, values in self.tokens.items()}
+        text = unit_length(self.net.owlvit.text_projection(self.net.owlvit.text_model(**tokens).pooler_output), dim=-1)
+        self._pretrained_text = text.detach() if pretrained else None
+        return text.detach() if pretrained else text
+
+
+def _tokenize(spec: ModelSpec, base: Pretrained, text_config: Any) -> dict[str, Tensor]:
+    if len(spec.prompts) != len(spec.classes):
+        raise UserError("OWL-ViT needs a prompt for each class. Leave detector.prompt set.")
+    tokenizer = CLIPTokenizer.from_pretrained(base.folder)
+    if len(tokenizer) < text_config.vocab_size:  # without its files, a tokenizer comes out empty and says nothing
+        raise UserError(f"The weights in {base.folder} lack their tokenizer. Save the processor into that folder too.")
+    limit = text_config.max_position_embeddings
+    for name, prompt in zip(spec.classes, spec.prompts, strict=True):
+        if (length := len(tokenizer(prompt)["input_ids"])) > limit:
+            raise UserError(
+                f'The prompt for the class {name}, "{prompt}", is {length} tokens long, and OWL-ViT reads {limit}. '
+                "Give the class a shorter text in dataset.prompts or dataset.prompts_file."
+            )
+    tokens = tokenizer(list(spec.prompts), padding=True, return_tensors="pt")
+    return {name: tokens[name] for name in ("input_ids", "attention_mask")}

@@ -1,0 +1,58 @@
+"""What goes into a detector and what comes out. Ids never do."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from gipl.data.records import Box
+
+# Suppression looks at this many of the best candidate-class pairs for each box that it may keep.
+PAIRS_PER_DETECTION = 10
+
+
+@dataclass
+class Example:
+    """One training image. Its boxes are xyxy, as fractions of its width and height."""
+
+    pixels: Tensor  # uint8, 3 x H x W, at the detector's input size
+    boxes: Tensor
+    labels: Tensor
+    ignored: Tensor  # regions in which a prediction is not taught as background
+
+
+@dataclass
+class Candidates:
+    """Everything that a detector proposes for one image, before any threshold or suppression."""
+
+    boxes: Tensor  # N x 4, xyxy
+    scores: Tensor  # N x classes, from 0 to 1
+    embeddings: Tensor  # N x D: what the class layers see of each box
+
+    def detections(self, nms: float, most: int) -> tuple[Box, ...]:
+        """The best boxes after class-wise suppression, best first."""
+        classes = self.scores.shape[1]
+        scores, order = self.scores.flatten().sort(descending=True, stable=True)
+        scores, order = scores[: most * PAIRS_PER_DETECTION], order[: most * PAIRS_PER_DETECTION]
+        boxes, labels = self.boxes[order // classes], order % classes
+        kept = batched_nms(boxes, scores, labels, nms).sort().values[:most]
+        return as_records(boxes[kept], labels[kept], scores[kept])
+
+
+def as_records(boxes: Tensor, labels: Tensor, scores: Tensor, ignore: bool = False) -> tuple[Box, ...]:
+    corners = boxes.double().round(decimals=2).tolist()
+    return tuple(
+        Box((left, top, right, bottom), label, ignore, "pseudo", float(f"{score:.7g}"))
+        for (left, top, right, bottom), label, score in zip(corners, labels.tolist(), scores.tolist(), strict=True)
+    )
+
+
+def corners_of(boxes: tuple[Box, ...]) -> Tensor:
+    return torch.tensor([box.xyxy for box in boxes], dtype=torch.float32).reshape(-1, 4)
+
+
+def intersections(first: Tensor, second: Tensor) -> Tensor:
+    """The area shared by each pair of boxes."""
+    sides = torch.minimum(first[:, None, 2:], second[:, 2:]) - torch.maximum(first[:, None, :2], second[:, :2])
+    return sides.clamp(min=0).prod(dim=-1)

@@ -1,0 +1,1 @@
+"""Prediction over a split, and its scores."""

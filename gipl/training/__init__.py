@@ -1,0 +1,1 @@
+"""One `Trainer.fit`: its data, its trainable weights and its saved model."""

@@ -1,0 +1,48 @@
+"""The support images as batches. One Lightning epoch is one whole stage, or one of its rounds."""
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningDataModule
+from torch.utils.data import DataLoader, Dataset
+
+from gipl.data.records import Image, Images
+from gipl.detectors.tensors import Example, corners_of
+from gipl.detectors.views import View, Viewer, views_of
+from gipl.runs.specs import Recipe
+
+
+class Examples(Dataset[Example]):
+    def __init__(self, shown: list[tuple[Image, View]], viewer: Viewer) -> None:
+        self.shown, self.viewer = shown, viewer
+
+    def __len__(self) -> int:
+        return len(self.shown)
+
+    def __getitem__(self, index: int) -> Example:
+        image, view = self.shown[index]
+        size = torch.tensor([image.width, image.height] * 2)
+        return Example(
+            pixels=self.viewer.pixels(image, view),
+            boxes=view.boxes(corners_of(image.objects) / size),
+            labels=torch.tensor([box.label for box in image.objects], dtype=torch.long),
+            ignored=view.boxes(corners_of(tuple(box for box in image.boxes if box.ignore)) / size),
+        )
+
+
+class SupportData(LightningDataModule):
+    """Set `images` between epochs to train on new labels."""
+
+    def __init__(self, images: Images, viewer: Viewer, recipe: Recipe, seed: int) -> None:
+        super().__init__()
+        self.images, self.viewer, self.recipe, self.seed = images, viewer, recipe, seed
+        self.views = views_of(recipe.flips)
+
+    def train_dataloader(self) -> DataLoader[Example]:
+        """Shuffled passes over the images, in an order and with flips that depend on the seed and the epoch alone."""
+        assert self.trainer is not None
+        dice = np.random.default_rng([self.seed, self.trainer.current_epoch])
+        needed = self.recipe.steps * self.recipe.batch_size
+        passes = [dice.permutation(len(self.images)) for _ in range(0, needed, len(self.images))]
+        order, views = np.concatenate(passes)[:needed], dice.integers(len(self.views), size=needed)
+        shown = [(self.images[index], self.views[view]) for index, view in zip(order, views, strict=True)]
+        return DataLoader(Examples(shown, self.viewer), self.recipe.batch_size, collate_fn=list)
