@@ -1,0 +1,57 @@
+"""The `gipl` command. Each subcommand imports what it needs when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from gipl.errors import UserError
+
+
+def _score(text: str) -> float:
+    try:
+        if 0 <= float(text) <= 1:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="gipl", description="Adapt a detector to a new domain from a few boxes.")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    commands.add_parser("train", help="train and score a detector; with no settings, the demo")
+    predict = commands.add_parser("predict", help="find objects in new images with a finished run")
+    predict.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
+    predict.add_argument("source", metavar="IMAGES", type=Path, help="an image, or a folder with images in or below it")
+    predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
+    predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
+    predict.add_argument("--weights", metavar="DIR", help="the run's pretrained weights, if they have moved")
+    return parser
+
+
+def _dispatch(arguments: Sequence[str]) -> None:
+    if arguments and arguments[0] == "train":  # its arguments are Hydra's
+        from gipl.launch import train
+
+        train(arguments[1:])
+    else:
+        options = _parser().parse_args(arguments or ["--help"])
+        from gipl.predict import predict
+
+        predict(**vars(options))
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        _dispatch(sys.argv[1:] if arguments is None else arguments)
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except OSError as error:
+        if error.errno is None:
+            raise
+        where = f": {error.filename}" if error.filename else ""
+        sys.exit(f"Error: {error.strerror}{where}. Check the path, its permissions and the free space, then run again.")
+    except KeyboardInterrupt:
+        print("Stopped. Finished stages are kept, and the same command goes on from them.", file=sys.stderr)
+        sys.exit(130)

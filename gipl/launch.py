@@ -1,0 +1,91 @@
+"""`gipl train`: Hydra composes the runs of a command, and all are checked before the first one starts."""
+
+import os
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from unittest.mock import patch
+
+import hydra
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from gipl import experiment
+from gipl.config.effect import check_effect
+from gipl.config.overrides import readable, typed_settings
+from gipl.config.validate import validate
+from gipl.data.images import check_images
+from gipl.data.task import Tasks
+from gipl.errors import UserError
+from gipl.runs.folder import is_finished
+from gipl.runs.plan import plan_run
+from gipl.runs.summary import show_next, show_plan, show_result, show_stages, show_sweep
+from gipl.runs.weights import fetch
+
+PACKAGE = Path(__file__).resolve().parent
+HOME = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel has conf/ and multirun/ inside the package
+OmegaConf.register_new_resolver("gipl_home", HOME.as_posix, replace=True)
+
+
+def train(arguments: Sequence[str]) -> None:
+    arguments = [readable(word) if _is_override(word) else word for word in arguments]
+    typed_settings([word for word in arguments if _is_override(word)])  # Hydra's own advice would be to add a +
+
+    @hydra.main(config_path=str(HOME / "conf"), config_name="config", version_base="1.3")
+    def run_one(composed: DictConfig) -> None:
+        overrides = list(HydraConfig.get().overrides.task)
+        run_all([(overrides, composed)], overrides)
+
+    # Hydra reads its arguments from the process, and hands its errors on only when this variable is set.
+    argv = ["gipl train", *sorted(arguments, key=_is_override)]  # its parser cannot take a flag between overrides
+    with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
+        try:
+            run_one()
+        except (HydraException, OmegaConfBaseException) as error:
+            raise UserError(_explain(error)) from error
+
+
+def _is_override(word: str) -> bool:
+    return "=" in word and not word.startswith("-")
+
+
+def _explain(error: Exception) -> str:
+    text = str(error).split("\n\n")[0].strip()
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return f"There is no {group}={option}. Choose from {', '.join(error.options)}."
+    if text.startswith("Ambiguous value"):
+        return f"{text.splitlines()[0]}. To run each value, add -m. For a list, use KEY=[A,B]; for one text, quotes."
+    return f"{text}\nCheck the overrides against `gipl train --help`."
+
+
+def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[str]) -> None:
+    """Run each job, a list of overrides with the config that it composes. `typed` are those of the command line."""
+    configs = [validate(composed) for _, composed in jobs]
+    check_effect(typed_settings(typed), configs)
+    tasks = Tasks()
+    plans = [plan_run(config, tasks.load(config)) for config in configs]
+    distinct = {plan.folder: plan for plan in reversed(plans)}
+    runs = [plan for plan in plans if distinct[plan.folder] is plan]
+
+    waiting = [plan for plan in runs if not is_finished(plan.folder)]
+    if images := {i.path: i for plan in waiting for i in (*plan.task.support.images, *plan.task.scored.images)}:
+        check_images(list(images.values()))
+    if any(config.dry_run for config in configs):
+        for plan in runs:
+            show_plan(plan)
+            show_stages(plan)
+        return
+    for weights in dict.fromkeys(plan.config.detector.weights for plan in waiting):
+        fetch(weights)
+
+    results = {}
+    for plan in runs:
+        results[plan.folder] = experiment.run(plan)
+        show_result(plan, results[plan.folder])
+    if len(jobs) == 1:
+        show_next(plans[0])
+    else:
+        show_sweep([(overrides, results[plan.folder]) for (overrides, _), plan in zip(jobs, plans, strict=True)])
