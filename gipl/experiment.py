@@ -8,7 +8,7 @@ from gipl.runs.plan import Plan
 from gipl.runs.result import Result, read_result, write_result
 from gipl.runs.summary import show_plan
 from gipl.runs.weights import fetch
-from gipl.terminal import say
+from gipl.terminal import quiet_libraries, say
 
 
 def run(plan: Plan) -> Result:
@@ -24,6 +24,8 @@ def run(plan: Plan) -> Result:
         base = fetch(plan.config.detector.weights)
         export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
 
+        say("Loading the detector.", "dim")
+        quiet_libraries()
         from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
 
         # Fine-tune or warm-up, then pseudo-label rounds, then LoRA: whichever of them the plan has.

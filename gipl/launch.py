@@ -33,16 +33,19 @@ def train(arguments: Sequence[str]) -> None:
     arguments = [readable(word) if _is_override(word) else word for word in arguments]
     typed_settings([word for word in arguments if _is_override(word)])  # Hydra's own advice would be to add a +
 
+    single: list[tuple[list[str], DictConfig]] = []  # with -m, the sweeper calls `run_all` instead
+
     @hydra.main(config_path=str(HOME / "conf"), config_name="config", version_base="1.3")
-    def run_one(composed: DictConfig) -> None:
-        overrides = list(HydraConfig.get().overrides.task)
-        run_all([(overrides, composed)], overrides)
+    def compose(composed: DictConfig) -> None:
+        single.append((list(HydraConfig.get().overrides.task), composed))
 
     # Hydra reads its arguments from the process, and hands its errors on only when this variable is set.
     argv = ["gipl train", *sorted(arguments, key=_is_override)]  # its parser cannot take a flag between overrides
     with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
         try:
-            run_one()
+            compose()
+            for overrides, composed in single:  # outside Hydra's job, which would add its own words to an error
+                run_all([(overrides, composed)], overrides)
         except (HydraException, OmegaConfBaseException) as error:
             raise UserError(_explain(error)) from error
 
@@ -56,6 +59,8 @@ def _explain(error: Exception) -> str:
     if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
         group, _, option = error.missing_cfg_file.rpartition("/")
         return f"There is no {group}={option}. Choose from {', '.join(error.options)}."
+    if "missing EQUAL" in text:
+        return f"{text.splitlines()[0]}. Write KEY=VALUE, as in shots=5."
     if text.startswith("Ambiguous value"):
         return f"{text.splitlines()[0]}. To run each value, add -m. For a list, use KEY=[A,B]; for one text, quotes."
     return f"{text}\nCheck the overrides against `gipl train --help`."

@@ -54,7 +54,7 @@ def score_and_export(plan: Plan, base: Pretrained) -> dict[str, Any]:
 
 
 def _model(plan: Plan, base: Pretrained, stage: Stage | None) -> Detector:
-    return load_detector(plan.model, base, plan.compute, stage and stage.folder_in(plan.store))
+    return load_detector(plan.model, base, plan.compute, stage.folder_in(plan.store) if stage else None)
 
 
 def _predict(plan: Plan, detector: Detector, title: str) -> Images:

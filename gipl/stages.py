@@ -1,5 +1,6 @@
 """Running one stage, or finding that an earlier run has."""
 
+import gc
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -32,7 +33,8 @@ def complete(stage: Stage, base: Pretrained, support: Images, store: Path) -> di
     else:
         with whole(folder) as draft:
             draft.mkdir()
-            _train(stage, base, support, stage.parent and stage.parent.folder_in(store), draft)
+            _train(stage, base, support, stage.parent.folder_in(store) if stage.parent else None, draft)
+        gc.collect()  # the model and its trainer refer to each other, and would hold their memory into the next stage
     timing = {"reused": reused, "seconds": round(time.monotonic() - start, 2)}
     return {"name": stage.name, "key": stage.key, **timing, **read_json(folder / "stage.json")}
 

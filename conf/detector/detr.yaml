@@ -9,7 +9,7 @@ freeze: [backbone]
 lora_parts: [head]
 
 batch_size: 2
-epochs: 20
+epochs: 16
 min_steps: 400
 lr: 1.0e-4
 backbone_lr: 1.0e-5

@@ -9,8 +9,8 @@ freeze: [backbone, text]
 lora_parts: [backbone, head]
 
 batch_size: 2
-epochs: 10
-min_steps: 100
+epochs: 16
+min_steps: 200
 lr: 1.0e-4
 backbone_lr: 2.0e-6
 class_lr: 2.0e-3

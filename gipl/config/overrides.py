@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import OverrideParseException
+from hydra.errors import HydraException
 
 from gipl.config.validate import setting_keys, unknown_key
 from gipl.errors import UserError
@@ -16,14 +16,14 @@ PATH_KEYS = ("dataset.root", "dataset.prompts_file", "detector.weights", "data_d
 def _parses(override: str) -> bool:
     try:
         OverridesParser.create().parse_override(override)
-    except OverrideParseException:
+    except HydraException:
         return False
     return True
 
 
 def readable(override: str) -> str:
     """The override in a form that Hydra reads as it was meant: its grammar rejects accents and brackets in paths."""
-    key, equals, value = override.partition("=")
+    key, _, value = override.partition("=")
     quoted = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     name = key.lstrip("+")
     is_text = name in PATH_KEYS or name == "detector.prompt" or name.startswith("dataset.prompts.")
@@ -32,8 +32,6 @@ def readable(override: str) -> str:
         return quoted
     if _parses(override):
         return override
-    if not equals:
-        raise UserError(f"{override} is not a setting. Write KEY=VALUE, as in shots=5.")
     if not _parses(quoted):
         raise UserError(
             f"The key in {override} holds a character that Hydra cannot read. "
@@ -50,6 +48,8 @@ def typed_settings(overrides: Sequence[str]) -> dict[str, str]:
     typed = {}
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
+        if key == "hydra/launcher" and override != "hydra/launcher=basic":
+            raise UserError(f"{override} is not supported: the runs would start on this machine. Remove it.")
         if key == "multirun" or key.startswith(("hydra.", "hydra/")):
             continue
         if key.startswith("dataset.prompts."):

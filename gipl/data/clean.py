@@ -7,6 +7,9 @@ from gipl.data.images import image_size, raise_faults
 from gipl.data.records import Box, Image, Split
 from gipl.errors import UserError
 
+# Labelling tools round boxes to a pixel or two past the edge. Those stay as written, as other scorers take them.
+ROUNDING = 2
+
 
 def clean(split: Split) -> tuple[Split, Counter[str]]:
     """The split with true sizes and sound boxes, in file-name order, and a count of each kind of repair."""
@@ -29,7 +32,9 @@ def clean_boxes(image: Image, repairs: Counter[str]) -> Image:
     for box in image.boxes:
         (left, right), (top, bottom) = sorted(box.xyxy[::2]), sorted(box.xyxy[1::2])
         inside = (max(0.0, left), max(0.0, top), min(right, float(image.width)), min(bottom, float(image.height)))
-        repaired = replace(box, xyxy=inside)
+        corners = (left, top, right, bottom)
+        clipped = any(abs(edge - limit) > ROUNDING for edge, limit in zip(corners, inside, strict=True))
+        repaired = replace(box, xyxy=inside if clipped else corners)
         if left == right or top == bottom:
             repairs["dropped for having no size"] += 1
         elif inside[0] >= inside[2] or inside[1] >= inside[3]:
@@ -38,8 +43,8 @@ def clean_boxes(image: Image, repairs: Counter[str]) -> Image:
             repairs["dropped as a repeat"] += 1
         else:
             kept.add(repaired)
-            if (left, top, right, bottom) != box.xyxy:
+            if corners != box.xyxy:
                 repairs["turned the right way round"] += 1
-            if inside != (left, top, right, bottom):
+            if clipped:
                 repairs["clipped to the image"] += 1
     return replace(image, boxes=tuple(sorted(kept, key=lambda box: (box.xyxy, box.label, box.ignore))))

@@ -61,10 +61,10 @@ class Detector(LightningModule, ABC):
         was_training = self.training
         found = self.eval().propose(pixels)
         self.train(was_training)
-        if not (found.boxes.isfinite().all() and found.scores.isfinite().all()):
-            raise UserError(f"The model's output is not finite, so its training diverged. {LOWER_THE_RATES}")
         boxes = found.boxes.float().cpu().clamp(0, 1) * torch.tensor([width, height, width, height])
         visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
+        if not (visible.any() and found.boxes.isfinite().all() and found.scores.isfinite().all()):
+            raise UserError(f"The model's boxes are empty or not finite, so its training diverged. {LOWER_THE_RATES}")
         return Candidates(boxes[visible], found.scores.float().cpu()[visible], found.embeddings.float().cpu()[visible])
 
     def backbone_features(self, backbone: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:

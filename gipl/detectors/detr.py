@@ -20,6 +20,7 @@ from gipl.runs.weights import Pretrained
 
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 LONG_SIDE = 1333 / 800  # the most that the long side may be, over `image_size`
+STRIDE = 32
 PRIOR = 0.01  # the score at which every class starts
 
 
@@ -53,7 +54,8 @@ class Detr(Detector):
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         scale = self.spec.image_size * min(1 / min(width, height), LONG_SIDE / max(width, height))
-        return max(1, round(width * scale)), max(1, round(height * scale))
+        # Whole strides leave few distinct shapes, each of which costs a CPU time and memory to prepare for.
+        return STRIDE * max(1, round(width * scale / STRIDE)), STRIDE * max(1, round(height * scale / STRIDE))
 
     def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
         """The mean over the decoder's layers, each of which is taught to give the answer."""

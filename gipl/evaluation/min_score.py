@@ -4,7 +4,7 @@ import numpy as np
 
 from gipl.data.records import Images
 
-SHARE = 0.4
+SHARE = 0.35
 QUANTILE = 0.75  # high, so that it holds where many images show no object
 
 

@@ -3,8 +3,8 @@
 It needs only boxes, scores and embeddings, so it works with any detector.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -23,37 +23,24 @@ SIZE_SLACK = 0.3  # in log side length: this far from a given box's size is free
 FLOOR = 2.0  # the lowest scale, in standard deviations, so that unlike exemplars do not let every candidate through
 
 
-@dataclass
-class _Exemplars:
-    """The candidates that stand for the given boxes, one per box and view."""
-
-    images: Tensor
-    labels: Tensor
-    embeddings: Tensor
-    logits: Tensor  # of their own class
-    sizes: Tensor  # of the given boxes
-
-
 def _logits(found: Candidates) -> Tensor:
     return found.scores.logit(eps=1e-7)
 
 
-def _sizes(boxes: Tensor) -> Tensor:
-    return box_area(boxes).log() / 2
+def _sizes(boxes: Tensor, image: Image) -> Tensor:
+    """Log side lengths, relative to the image."""
+    return (box_area(boxes) / (image.width * image.height)).log() / 2
 
 
-def _relative(boxes: Tensor, image: Image) -> Tensor:
-    return boxes / torch.tensor([image.width, image.height] * 2)
-
-
-def _exemplars(index: int, image: Image, found: Candidates) -> tuple[Tensor, ...]:
-    boxes, labels = corners_of(image.objects), torch.tensor([box.label for box in image.objects])
-    overlap = box_iou(found.boxes, boxes)
-    # Of the candidates that fit the box, the detector's score breaks near ties.
+def _exemplars(image: Image, found: Candidates) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """For each class that is given in the image: the embeddings and logits of the candidates that fit its boxes."""
+    labels = torch.tensor([box.label for box in image.objects])
+    overlap = box_iou(found.boxes, corners_of(image.objects))
+    # Of the candidates that fit a box, the detector's score breaks near ties.
     fits = overlap >= overlap.amax(dim=0).clamp(max=0.5)
     rows = (fits * overlap * found.scores[:, labels].clamp(min=1e-7) ** 0.2).argmax(dim=0)
-    logits, sizes = _logits(found)[rows, labels], _sizes(_relative(boxes, image))
-    return torch.full_like(labels, index), labels, found.embeddings[rows], logits, sizes
+    for label in labels.unique().tolist():
+        yield label, found.embeddings[rows[labels == label]], _logits(found)[rows[labels == label], label]
 
 
 class Likeness:
@@ -61,53 +48,60 @@ class Likeness:
 
     def __init__(self, images: Images, views: Iterable[Sequence[Candidates]]) -> None:
         self.images = images
-        exemplars, embeddings, logits = [], [], []
+        exemplars: dict[int, dict[int, list[tuple[Tensor, Tensor]]]] = {}  # by class, then by image
+        sample, sample_logits = [], []
         dice = torch.Generator().manual_seed(0)
         for index, (image, candidates) in enumerate(zip(images, views, strict=True)):
             for found in candidates:
-                exemplars.append(_exemplars(index, image, found))
+                for label, embeddings, logits in _exemplars(image, found):
+                    exemplars.setdefault(label, {}).setdefault(index, []).append((embeddings, logits))
                 rows = torch.randperm(len(found.boxes), generator=dice)[: 1 + SAMPLE // (len(images) * len(candidates))]
-                embeddings.append(found.embeddings[rows])
-                logits.append(_logits(found)[rows])
-        sample = torch.cat(embeddings)
-        self.logit_spread, self.logit_mean = torch.std_mean(torch.cat(logits), dim=0)
+                sample.append(found.embeddings[rows])
+                sample_logits.append(_logits(found)[rows])
+        self._learn_the_ordinary(torch.cat(sample), torch.cat(sample_logits))
 
-        # Whitening plays down the directions in which every candidate varies.
-        self.centre = sample.mean(dim=0)
-        variances, axes = torch.linalg.eigh(torch.cov(sample.T))
-        self.whitening = axes * (variances + SHRINKAGE * variances.mean()).clamp(min=1e-12).rsqrt()
-        sample = self._whitened(sample)
-        self.mean, self.covariance = sample.mean(dim=0), torch.cov(sample.T)
-
-        given = _Exemplars(*map(torch.cat, zip(*exemplars, strict=True)))
-        self.given = replace(given, embeddings=self._whitened(given.embeddings))
-        self.sums = torch.zeros(len(self.logit_mean), len(self.mean)).index_add(0, given.labels, self.given.embeddings)
-        self.typical = {label: self._typical(label) for label in given.labels.unique().tolist()}
+        # The direction of each class, and the share of it that each image gives.
+        self.shares = {
+            label: {index: self._whitened(torch.cat([e for e, _ in seen])).sum(dim=0) for index, seen in given.items()}
+            for label, given in exemplars.items()
+        }
+        self.directions = {label: torch.stack([*shares.values()]).sum(dim=0) for label, shares in self.shares.items()}
+        self.typical = {label: self._typical(label, given) for label, given in exemplars.items()}
+        sizes = torch.cat([_sizes(corners_of(image.objects), image) for image in images]).round(decimals=2)
+        labels = torch.tensor([box.label for image in images for box in image.objects])
+        self.sizes = {label: sizes[labels == label].unique() for label in exemplars}
 
     def rescored(self, index: int, found: Candidates) -> Candidates:
         """Candidates of the support image `index`, scored by likeness. A class with no given box scores 0."""
         embeddings, logits = self._whitened(found.embeddings), _logits(found)
-        sizes = _sizes(_relative(found.boxes, self.images[index]))
+        sizes = _sizes(found.boxes, self.images[index])
         scores = torch.zeros_like(found.scores)
         for label, typical in self.typical.items():
-            of_class = self.given.labels == label
             # An image's own exemplar shares its light and scale, which tells much but also flatters: it counts half.
-            directions = self.sums[label], self._without(index, label)
+            directions = self.directions[label], self._without(index, label)
             likeness = torch.stack([self._score(embeddings, logits[:, label], label, way) for way in directions])
-            size_gap = (sizes[:, None] - self.given.sizes[of_class]).abs().amin(dim=1)
+            size_gap = (sizes[:, None] - self.sizes[label]).abs().amin(dim=1)
             size_prior = torch.exp(-((size_gap / SIZE_SLACK - 1).clamp(min=0) ** 2) / 2)
-            presence = 1 if (self.given.images[of_class] == index).any() else NOT_GIVEN_HERE
+            presence = 1 if index in self.shares[label] else NOT_GIVEN_HERE
             scores[:, label] = likeness.mean(dim=0).clamp(min=0) / typical * size_prior * presence
         return replace(found, scores=scores)
+
+    def _learn_the_ordinary(self, embeddings: Tensor, logits: Tensor) -> None:
+        self.logit_spread, self.logit_mean = torch.std_mean(logits, dim=0)
+        # Whitening plays down the directions in which every candidate varies.
+        self.centre = embeddings.mean(dim=0)
+        variances, axes = torch.linalg.eigh(torch.cov(embeddings.T))
+        self.whitening = axes * (variances + SHRINKAGE * variances.mean()).clamp(min=1e-12).rsqrt()
+        whitened = self._whitened(embeddings)
+        self.mean, self.covariance = whitened.mean(dim=0), torch.cov(whitened.T)
 
     def _whitened(self, embeddings: Tensor) -> Tensor:
         return normalize((embeddings - self.centre) @ self.whitening, dim=1)
 
     def _without(self, index: int, label: int) -> Tensor:
         """The direction of the class's exemplars from the other images, if there are any."""
-        of_class = self.given.labels == label
-        own = of_class & (self.given.images == index)
-        return self.sums[label] if own.equal(of_class) else self.sums[label] - self.given.embeddings[own].sum(dim=0)
+        shares = self.shares[label]
+        return self.directions[label] - (shares.get(index, 0) if len(shares) > 1 else 0)
 
     def _score(self, embeddings: Tensor, logits: Tensor, label: int, direction: Tensor) -> Tensor:
         """In standard deviations above the ordinary candidate."""
@@ -115,11 +109,11 @@ class Likeness:
         own_score = (logits - self.logit_mean[label]) / self.logit_spread[label].clamp(min=1e-6)
         return (embeddings - self.mean) @ direction / spread + OWN_SCORE * own_score
 
-    def _typical(self, label: int) -> float:
+    def _typical(self, label: int, given: Mapping[int, list[tuple[Tensor, Tensor]]]) -> float:
         """The median score of the class's given boxes, each judged by the other images' exemplars."""
-        given, scores = self.given, []
-        for index in given.images[given.labels == label].unique().tolist():
-            rows = (given.labels == label) & (given.images == index)
-            scores.append(self._score(given.embeddings[rows], given.logits[rows], label, self._without(index, label)))
-        typical = float(torch.cat(scores).median()) * (1 if len(scores) > 1 else LONE_IMAGE)
-        return max(typical, FLOOR)
+        scores = [
+            self._score(self._whitened(embeddings), logits, label, self._without(index, label))
+            for index, seen in given.items()
+            for embeddings, logits in seen
+        ]
+        return max(FLOOR, float(torch.cat(scores).median()) * (1 if len(given) > 1 else LONE_IMAGE))

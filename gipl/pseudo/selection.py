@@ -1,12 +1,13 @@
 """From scored candidates to the labels of one image. The given boxes always stay, and always win."""
 
+from collections import Counter
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torchvision.ops import batched_nms, box_area, box_iou, nms
 
-from gipl.data.records import Image
+from gipl.data.records import Box, Image, Images
 from gipl.detectors.tensors import Candidates, as_records, corners_of, intersections
 
 SAME_OBJECT = 0.5  # the IoU from which a box is on top of a given one
@@ -49,6 +50,20 @@ def accept_or_ignore(image: Image, found: Candidates, doubt: float, overlap: flo
         *as_records(found.boxes[unsure], labels[unsure], recorded[unsure], ignore=True),
     ]
     return replace(image, boxes=(*image.boxes, *added))
+
+
+def trust_full_labels(images: Images) -> Images:
+    """Demote the pseudo boxes of a class to ignored regions where they are fewer than its given boxes.
+
+    Such a class is labelled nearly everywhere already, so what is left to find is mostly what only looks like it.
+    """
+    counts = Counter((box.label, box.source) for image in images for box in image.objects)
+
+    def trusted(box: Box) -> Box:
+        doubtful = box.source == "pseudo" and counts[box.label, "pseudo"] < counts[box.label, "given"]
+        return replace(box, ignore=True) if doubtful else box
+
+    return tuple(replace(image, boxes=tuple(map(trusted, image.boxes))) for image in images)
 
 
 def _is_whole(boxes: Tensor, labels: Tensor, image: Image) -> Tensor:

@@ -98,7 +98,9 @@ def plan_run(config: Config, task: Task) -> Plan:
         if config.threshold.name == "auto":
             stage = plain.model_copy(update={"name": "warmup", "recipe": _warmup(plain.recipe)})
         rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms)
-        stage = plain.model_copy(update={"name": "rounds", "parent": stage, "rounds": rounds})
+        # A round goes on from trained weights, and a longer one only learns its labels' gaps by heart.
+        each = plain.recipe.model_copy(update={"steps": config.train.steps or math.ceil(plain.recipe.steps / 2)})
+        stage = plain.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
     if adapters and not direct:
         recipe = _recipe(config, task, lora=True)
         stage = plain.model_copy(update={"name": "lora", "parent": stage, "recipe": recipe, "adapters": adapters})

@@ -1,6 +1,7 @@
 """What the terminal says before a run starts and after it ends."""
 
-import shlex
+import shutil
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -61,18 +62,19 @@ def show_result(plan: Plan, result: Result) -> None:
 
 def show_next(plan: Plan) -> None:
     images = plan.task.scored.images[0].path.parent
+    gipl = ["gipl"] if shutil.which("gipl") else [sys.executable, "-m", "gipl"]
     say("\nNext, find objects in a folder of images:")
-    say("  " + command("gipl", "predict", plan.folder, images, "--out", "predictions"), "bold")
+    say("  " + command(*gipl, "predict", plan.folder, images, "--out", "predictions"), "bold")
     if plan.config.dataset.format == "demo":
         say("Or train on your own COCO dataset:")
-        say("  gipl train dataset=coco dataset.root=DIR", "bold")
+        say("  " + command(*gipl, "train", "dataset=coco", "dataset.root=DIR"), "bold")
 
 
 def show_sweep(runs: Sequence[tuple[Sequence[str], Result]]) -> None:
     """One row per run, named by the overrides in which it differs from the others."""
     common = set.intersection(*(set(overrides) for overrides, _ in runs))
     rows = [
-        [shlex.join(word for word in overrides if word not in common), *_scores(result["metrics"])]
+        [command(*(word for word in overrides if word not in common)), *_scores(result["metrics"])]
         for overrides, result in runs
     ]
     show_table(counted(len(runs), "run"), ["", "AP50", "AP"], rows)

@@ -80,6 +80,7 @@ def _parse(path: Path) -> _File:
             raise UserError(f"{path} is not a COCO file, with images, annotations and categories.") from error
         raise UserError(f"{path} is not valid COCO at {where}: {first['msg']}. Correct it there.") from error
     _check_unique(path, "image id", [image.id for image in file.images])
+    _check_unique(path, "file_name", [image.file_name for image in file.images])
     _check_unique(path, "category id", [category.id for category in file.categories])
     _check_unique(path, "category name", [category.name for category in file.categories])
     return file

@@ -1,0 +1,114 @@
+import itertools
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+import tiny
+from hydra import compose, initialize_config_dir
+from hypothesis import settings
+
+from gipl.cli import main
+from gipl.config.validate import validate
+from gipl.data.task import Tasks
+from gipl.launch import HOME
+from gipl.runs.plan import plan_run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+DETECTORS = sorted(path.stem for path in (HOME / "conf" / "detector").glob("*.yaml"))
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = os.environ.get("GIPL_SHARED")
+    if folder and (Path(folder) / "data").is_dir():
+        return Path(folder) / "data"
+    reason = "needs the real datasets: set GIPL_SHARED to the absolute path of the folder that holds data/"
+    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+
+
+@pytest.fixture(scope="session")
+def tiny_weights(tmp_path_factory):
+    @cache
+    def folder(detector):
+        path = tmp_path_factory.mktemp(detector)
+        tiny.MODELS[detector](path)
+        return path
+
+    return folder
+
+
+@pytest.fixture(params=DETECTORS)
+def detector(request):
+    """Each option in conf/detector/."""
+    return request.param
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tiny.write_dataset(tmp_path / "shapes")
+
+
+@pytest.fixture
+def tiny_run(data, tiny_weights):
+    """The overrides for a tiny model on the tiny dataset."""
+
+    def overrides(*more, detector="owlvit", root=data):
+        words = [f"detector={detector}", f"detector.weights={tiny_weights(detector)}", "detector.image_size=64"]
+        steps = [] if "branch=zero_shot" in more else ["train.steps=3"]
+        words += ["dataset=coco", f"dataset.root={root}", "shots=2", *steps, *more]
+        return list({word.partition("=")[0]: word for word in words}.values())
+
+    return overrides
+
+
+@pytest.fixture
+def train(tiny_run, tmp_path):
+    """Run `gipl train` into a new output folder, and return the run's folder."""
+    numbers = itertools.count()
+
+    def run(*overrides, **options):
+        output = tmp_path / f"output{next(numbers)}"
+        main(["train", *tiny_run(*overrides, **options), f"output_dir={output}"])
+        [result] = output.glob("*/result.json")
+        return result.parent
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def config():
+    def composed(*overrides):
+        with initialize_config_dir(str(HOME / "conf"), version_base="1.3"):
+            return validate(compose("config", list(overrides)))
+
+    return composed
+
+
+@pytest.fixture
+def plan(config, tiny_run):
+    def planned(*overrides, **options):
+        settings = config(*tiny_run(*overrides, **options))
+        return plan_run(settings, Tasks().load(settings))
+
+    return planned
+
+
+@pytest.fixture
+def refusal():
+    """Run `gipl`, which must stop with one message, and return it."""
+
+    def message(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        assert stop.value.code.startswith("Error: ")
+        return stop.value.code
+
+    return message

@@ -1,0 +1,94 @@
+"""The published weights: our forward pass against transformers' own, and the main job on real and drawn images."""
+
+from pathlib import Path
+
+import PIL.Image
+import pytest
+import tiny
+import torch
+from oracle import pycocotools_scores
+from torchvision.ops import box_convert
+from transformers import AutoProcessor, DetrForObjectDetection, OwlViTForObjectDetection
+from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
+
+from gipl.cli import main
+from gipl.data.task import Tasks
+from gipl.detectors.views import View, Viewer
+from gipl.runs.plan import plan_run
+from gipl.runs.weights import fetch
+from gipl.training.model_files import load_detector
+
+pytestmark = pytest.mark.weights
+
+
+def ours_and_inputs(config, detector):
+    settings = config(f"detector={detector}", "train.precision=float32", "train.device=cpu")
+    plan, base = plan_run(settings, Tasks().load(settings)), fetch(settings.detector.weights)
+    model, image = load_detector(plan.model, base, plan.compute).eval(), plan.task.scored.images[0]
+    text = {"text": [list(plan.model.prompts)]} if plan.model.prompts else {}
+    inputs = AutoProcessor.from_pretrained(base.folder)(images=PIL.Image.open(image.path), return_tensors="pt", **text)
+    return model, Viewer(model).pixels(image, View()), inputs
+
+
+@torch.no_grad()
+def test_owlvit_computes_what_transformers_does(config):
+    model, pixels, inputs = ours_and_inputs(config, "owlvit")
+    stock = OwlViTForObjectDetection.from_pretrained(model.base.folder)
+    mean, spread = (torch.tensor(values)[:, None, None] for values in (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
+    assert ((pixels / 255 - mean) / spread - inputs["pixel_values"]).abs().mean() < 0.005  # two bicubic resizers
+    expected = stock(**{**inputs, "pixel_values": ((pixels / 255 - mean) / spread)[None]})
+    found = model.propose(pixels)
+    torch.testing.assert_close(found.scores, expected.logits[0].sigmoid(), atol=1e-4, rtol=0)
+    torch.testing.assert_close(found.boxes, box_convert(expected.pred_boxes[0], "cxcywh", "xyxy"), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_detr_computes_the_boxes_that_transformers_does(config):
+    model, pixels, inputs = ours_and_inputs(config, "detr")
+    assert abs(pixels.shape[2] - inputs["pixel_values"].shape[3]) <= 16
+    mean, spread = (torch.tensor(values)[:, None, None] for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
+    expected = DetrForObjectDetection.from_pretrained(model.base.folder)(((pixels / 255 - mean) / spread)[None])
+    boxes = box_convert(expected.pred_boxes[0], "cxcywh", "xyxy")
+    torch.testing.assert_close(model.propose(pixels).boxes, boxes, atol=1e-4, rtol=0)
+    assert len(model(pixels)[0]) == 6  # a loss on each decoder layer
+
+
+@pytest.mark.parametrize("name", ["owlvit", "detr"])
+def test_loss_and_prediction_agree_so_it_can_overfit(data, name):
+    quick = ["shots=1", "shot=image", "detector.image_size=256", "detector.flips=[]", "train.steps=80"]
+    main(
+        [
+            "train",
+            f"detector={name}",
+            "dataset=coco",
+            f"dataset.root={data}",
+            "branch=finetune",
+            "eval.split=support",
+            *quick,
+        ]
+    )
+    [path] = Path("outputs").glob("*/result.json")
+    assert tiny.read(path)["metrics"]["AP50"] > 90
+
+
+def test_the_demo_beats_the_plain_fine_tune(capsys):
+    main(["train"])
+    [path] = Path("outputs").glob("*/result.json")
+    result, out = tiny.read(path), capsys.readouterr().out
+    assert all(result["metrics"]["AP50"] > result["baselines"][name]["AP50"] + 2 for name in ("zero_shot", "finetune"))
+    assert all(words in out for words in ("synthetic", "before: zero-shot", str(path.parent), "gipl predict"))
+
+
+def test_pseudo_labels_win_on_real_cars(shared):
+    root = shared / "cars"
+    main(
+        ["train", "dataset=coco", f"dataset.root={root}", "shot=file", "shots=5", "eval.baselines=[zero_shot,finetune]"]
+    )
+    [path] = Path("outputs").glob("*/result.json")
+    metrics, baselines = (tiny.read(path)[key] for key in ("metrics", "baselines"))
+    assert baselines["zero_shot"]["AP50"] >= 45
+    assert metrics["AP50"] >= max(65, baselines["zero_shot"]["AP50"], baselines["finetune"]["AP50"])
+    expected = pycocotools_scores(
+        root / "annotations/test.json", path.parent / "predictions.json", metrics["max_detections"]
+    )
+    assert {name: metrics[name] for name in expected} == pytest.approx(expected, abs=1e-9)
