@@ -14,7 +14,7 @@ from gipl.detectors.tensors import Candidates, corners_of
 from gipl.pseudo.agreement import agreed
 from gipl.pseudo.exemplars import Likeness
 from gipl.pseudo.labellers import DOUBT, LIKE_ENOUGH, FixedThreshold
-from gipl.pseudo.selection import accept_or_ignore, algorithm_1
+from gipl.pseudo.selection import accept_or_ignore, algorithm_1, trust_full_labels
 
 GIVEN = Box((0, 0, 10, 10), 0)
 IMAGE = Image(1, "a", Path("a"), 1000, 100, (GIVEN,))
@@ -53,6 +53,14 @@ def test_labels_keep_the_given_boxes_and_never_overlap(rows):
     assert labelled.boxes[0] == GIVEN
     assert all(0 < box.score < 1 for box in labelled.boxes[1:])
     assert box_iou(corners_of(labelled.boxes), corners_of(labelled.boxes)).triu(1).max() <= 0.5
+
+
+def test_a_class_with_more_given_boxes_than_found_gets_no_pseudo_box():
+    full, sparse = [Box((0, 0, 9, 9), 0)] * 3, [Box((0, 0, 9, 9), 1)]
+    found = [Box((20, 0, 29, 9), label, source="pseudo", score=0.7) for label in (0, 0, 1, 1)]
+    [image] = trust_full_labels((replace(IMAGE, boxes=(*full, *sparse, *found)),))
+    assert image.objects == (*full, *sparse, *found[2:])
+    assert added(image)[:2] == [(20, 0, True)] * 2
 
 
 def test_a_box_that_only_one_view_finds_loses_half_its_score():

@@ -17,7 +17,7 @@ SHEET_IMAGES = 24
 PICTURE_SIDE = 1920
 LEGEND_HEIGHT = 36
 BACKGROUND = (24, 24, 24)
-GIVEN, DOUBTFUL = (255, 255, 255), (170, 170, 170)
+GIVEN, DOUBTFUL = (255, 255, 255), (200, 200, 200)
 
 
 def class_colour(label: int) -> tuple[int, ...]:
@@ -27,6 +27,7 @@ def class_colour(label: int) -> tuple[int, ...]:
 
 def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box) -> None:
     if box.ignore:
+        draw.rectangle(corners, outline="black", width=3)
         draw.rectangle(corners, outline=DOUBTFUL, width=1)
         return
     if box.source == "given":

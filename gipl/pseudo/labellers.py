@@ -8,7 +8,7 @@ from gipl.detectors.tensors import Candidates
 from gipl.detectors.views import View, Viewer
 from gipl.pseudo.agreement import agreed, best_match
 from gipl.pseudo.exemplars import Likeness
-from gipl.pseudo.selection import accept_or_ignore, algorithm_1
+from gipl.pseudo.selection import accept_or_ignore, algorithm_1, trust_full_labels
 from gipl.terminal import track
 
 # Evidence is scaled so that a box at 1 becomes a pseudo box, and one from DOUBT to 1 is left out of the loss.
@@ -47,9 +47,8 @@ class SelfCalibrating:
         else:
             self.anchors = list(self._by_likeness(title))
             evidence = (anchor for anchor in self.anchors)
-        return tuple(
-            accept_or_ignore(image, found, DOUBT, self.nms) for found, image in zip(evidence, self.given, strict=True)
-        )
+        images = zip(evidence, self.given, strict=True)
+        return trust_full_labels(tuple(accept_or_ignore(image, found, DOUBT, self.nms) for found, image in images))
 
     def _candidates(self, title: str) -> Iterator[list[Candidates]]:
         for image in track(self.given, title):

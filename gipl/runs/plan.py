@@ -16,6 +16,7 @@ from gipl.runs.weights import weights_key
 
 # The warm-up of threshold=auto is short and gentle: at the full rates, the box layers overfit the few given boxes.
 WARMUP_STEPS = 100
+WARMUP_STEPS_PER_IMAGE = 20
 WARMUP_RATE = 0.4
 
 
@@ -96,7 +97,7 @@ def plan_run(config: Config, task: Task) -> Plan:
     )
     if config.branch.name == "pseudo":
         if config.threshold.name == "auto":
-            stage = plain.model_copy(update={"name": "warmup", "recipe": _warmup(plain.recipe)})
+            stage = plain.model_copy(update={"name": "warmup", "recipe": _warmup(plain.recipe, task)})
         rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms)
         # A round goes on from trained weights, and a longer one only learns its labels' gaps by heart.
         each = plain.recipe.model_copy(update={"steps": config.train.steps or math.ceil(plain.recipe.steps / 2)})
@@ -126,9 +127,10 @@ def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
     )
 
 
-def _warmup(recipe: Recipe) -> Recipe:
+def _warmup(recipe: Recipe, task: Task) -> Recipe:
     rates = {group: WARMUP_RATE * rate for group, rate in recipe.rates.items()}
-    return recipe.model_copy(update={"steps": min(WARMUP_STEPS, recipe.steps), "rates": rates})
+    steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * len(task.support.images), recipe.steps)
+    return recipe.model_copy(update={"steps": steps, "rates": rates})
 
 
 def _content(images: Images, task: Task) -> str:
