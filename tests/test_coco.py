@@ -55,6 +55,7 @@ FORMS = {
     "no sizes": lambda file: [i.update(width=None, height=0) for i in file["images"]],
     "ids as text in one list": lambda file: [a.update(category_id=str(a["category_id"])) for a in file["annotations"]],
     "backslashes": lambda file: [i.update(file_name="test\\" + i["file_name"]) for i in file["images"]],
+    "stray spaces in names": lambda file: [c.update(name=f" {c['name']}\xa0") for c in file["categories"]],
     "another order": lambda file: (file["images"].reverse(), file["annotations"].reverse()),
     "repeated boxes": lambda file: file["annotations"].extend(file["annotations"][:2]),
 }
@@ -93,6 +94,7 @@ def test_one_image_folder_gives_the_same_records(data, tmp_path):
         (lambda file: file["images"].append(file["images"][0]), "same image id twice"),
         (lambda file: file["images"].append({**file["images"][0], "id": 1}), "same file_name twice"),
         (lambda file: file["images"][0].update(width=17), "its labels say 17 x"),
+        (lambda file: file["categories"][0].update(name=" "), r"categories\[0\].name"),
         (lambda file: file.pop("categories"), "at categories"),
         (
             lambda file: [i.update(file_name=f"x{i['file_name']}") for i in file["images"]],

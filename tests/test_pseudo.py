@@ -59,8 +59,7 @@ def test_a_class_with_more_given_boxes_than_found_gets_no_pseudo_box():
     full, sparse = [Box((0, 0, 9, 9), 0)] * 3, [Box((0, 0, 9, 9), 1)]
     found = [Box((20, 0, 29, 9), label, source="pseudo", score=0.7) for label in (0, 0, 1, 1)]
     [image] = trust_full_labels((replace(IMAGE, boxes=(*full, *sparse, *found)),))
-    assert image.objects == (*full, *sparse, *found[2:])
-    assert added(image)[:2] == [(20, 0, True)] * 2
+    assert image.boxes == (*full, *sparse, *found[2:])
 
 
 def test_a_box_that_only_one_view_finds_loses_half_its_score():

@@ -216,6 +216,14 @@ def test_help_and_a_dry_run_need_no_torch(argument, said):
     assert "torch" not in split_stderr(process)[0]
 
 
+def test_an_output_that_is_not_unicode_still_gets_its_lines(data):
+    process = command(
+        "dataset=coco", f"dataset.root={data.rename('données')}", "dry_run=true", PYTHONIOENCODING="ascii"
+    )
+    assert (process.returncode, split_stderr(process)[1]) == (0, [])
+    assert "donn\\xe9es_owlvit" in process.stdout
+
+
 def test_weights_that_cannot_be_downloaded_get_one_message(tmp_path):
     process = command(HF_HOME=str(tmp_path), HF_HUB_CACHE=str(tmp_path), HF_HUB_OFFLINE="1")
     [message] = split_stderr(process)[1]

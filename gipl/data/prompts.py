@@ -7,6 +7,7 @@ from pathlib import Path
 import yaml
 
 from gipl.config.schema import DatasetConfig
+from gipl.data.records import tidy
 from gipl.errors import UserError
 
 
@@ -14,7 +15,8 @@ def class_prompts(classes: Sequence[str], dataset: DatasetConfig, template: str)
     """The template around each class's words: from `prompts`, else from `prompts_file`, else its name."""
     words = {name: re.sub(r"[_-]+", " ", name).strip() for name in classes}
     sources = [(dataset.prompts_file, _read(Path(dataset.prompts_file).expanduser()))] if dataset.prompts_file else []
-    for source, prompts in [*sources, ("dataset.prompts", dataset.prompts)]:
+    for source, written in [*sources, ("dataset.prompts", dataset.prompts)]:
+        prompts = {tidy(name): tidy(text) for name, text in written.items()}
         if unknown := [name for name in prompts if name not in words]:
             raise UserError(
                 f"{source} has a prompt for {', '.join(unknown)}, but the dataset has no such class. "
@@ -35,4 +37,4 @@ def _read(path: Path) -> dict[str, str]:
         raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}. {remedy}") from error
     if not isinstance(prompts, dict) or not all(isinstance(text, str) and text.strip() for text in prompts.values()):
         raise UserError(f"{path} does not give a text for each class that it names. {remedy}")
-    return {name: text.strip() for name, text in prompts.items()}
+    return prompts

@@ -1,5 +1,6 @@
 """The one shape that every dataset takes: xyxy pixels, classes 0 to C-1, and the files' own ids kept opaque."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,6 +8,11 @@ from typing import Literal
 
 Id = int | str
 Corners = tuple[float, float, float, float]
+
+
+def tidy(name: str) -> str:
+    """One spelling for names that look the same: stray spaces go, and accents take one form."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 @dataclass(frozen=True, slots=True)

@@ -53,17 +53,16 @@ def accept_or_ignore(image: Image, found: Candidates, doubt: float, overlap: flo
 
 
 def trust_full_labels(images: Images) -> Images:
-    """Demote the pseudo boxes of a class to ignored regions where they are fewer than its given boxes.
+    """Keep only the given boxes of a class that has several, and more of them than pseudo boxes.
 
     Such a class is labelled nearly everywhere already, so what is left to find is mostly what only looks like it.
     """
     counts = Counter((box.label, box.source) for image in images for box in image.objects)
 
-    def trusted(box: Box) -> Box:
-        doubtful = box.source == "pseudo" and counts[box.label, "pseudo"] < counts[box.label, "given"]
-        return replace(box, ignore=True) if doubtful else box
+    def kept(box: Box) -> bool:
+        return box.source == "given" or counts[box.label, "given"] <= max(1, counts[box.label, "pseudo"])
 
-    return tuple(replace(image, boxes=tuple(map(trusted, image.boxes))) for image in images)
+    return tuple(replace(image, boxes=tuple(filter(kept, image.boxes))) for image in images)
 
 
 def _is_whole(boxes: Tensor, labels: Tensor, image: Image) -> Tensor:

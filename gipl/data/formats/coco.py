@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, TypeAdapter, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
-from gipl.data.records import Box, Dataset, Id, Image, Split
+from gipl.data.records import Box, Dataset, Id, Image, Split, tidy
 from gipl.errors import UserError, listing
 from gipl.files import read_json
 
@@ -37,7 +37,7 @@ class _Annotation:
 @dataclass(config=LENIENT, slots=True)
 class _Category:
     id: Id
-    name: str
+    name: Annotated[str, AfterValidator(tidy), Field(min_length=1)]
 
 
 @dataclass
