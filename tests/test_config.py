@@ -147,8 +147,12 @@ def test_zero_shot_runs_share_a_folder_across_draws(plan):
 
 
 def test_the_schedule_grows_with_the_data_unless_steps_are_set(plan):
-    assert plan("shots=all", "train.steps=null", "detector.epochs=100").final.recipe.steps == 100 * 8 // 2
-    assert plan("shots=all", "train.steps=7").final.recipe.steps == 7
+    def steps(*overrides):
+        return [stage.recipe.steps for stage in plan("shots=all", "threshold=paper", "lora.rank=2", *overrides).chain]
+
+    assert steps("train.steps=null") == [200, 100, 200]
+    assert steps("train.steps=null", "detector.epochs=100") == [400, 200, 400]  # 8 images, 2 to a batch
+    assert steps("train.steps=7") == [7, 7, 7]
 
 
 def test_prompts_come_from_the_command_then_the_file_then_the_name(plan, data):

@@ -137,8 +137,9 @@ def test_a_stage_is_keyed_on_content_and_not_on_paths_or_ids(plan, data, tmp_pat
 
 
 def test_without_test_labels_there_are_predictions_but_no_score(train, data, capsys):
-    tiny.edit(data / "annotations/test.json", lambda file: file.pop("annotations"))
+    tiny.edit(data / "annotations/test.json", lambda file: file.update(annotations=None, categories=[]))
     run = train("branch=finetune")
+    assert {entry["category_id"] for entry in tiny.read(run / "predictions.json")} == {0, 40}
     assert tiny.read(run / "result.json")["metrics"] is None
     assert len({entry["image_id"] for entry in tiny.read(run / "predictions.json")}) == 3
     assert "there is no score" in capsys.readouterr().out

@@ -45,8 +45,7 @@ class Tasks:
             if config.dataset.root
             else demo_root(Path(config.output_dir).expanduser())
         )
-        from_file = config.trains and config.shot == "file" and config.shots != "all"
-        dataset, repairs = self._read(root, f"{config.shots}_shot" if from_file else None)
+        dataset, repairs = self._read(root, _shot_file(config))
         support = _support(dataset, config) if config.trains else None
         scored_name, scored = _scored(dataset, support, config.eval.split)
         support = support or replace(scored, images=())
@@ -60,9 +59,13 @@ class Tasks:
             digests={image.path: self._digest(image.path) for image in (*support.images, *scored.images)},
             notes=(),
         )
-        if scored_name != "support":
+        if scored_name not in ("support", "train"):
             _check_apart(task)
         return replace(task, notes=(*_notes(task, dataset, config), *repairs))
+
+
+def _shot_file(config: Config) -> str | None:
+    return f"{config.shots}_shot" if config.trains and config.shot == "file" and config.shots != "all" else None
 
 
 def _read(root: Path, shot_file: str | None) -> tuple[Dataset, list[str]]:
@@ -71,16 +74,17 @@ def _read(root: Path, shot_file: str | None) -> tuple[Dataset, list[str]]:
     dataset = coco.read(root, shot_file)
     if not dataset.classes:
         raise UserError(f"The label files in {root / 'annotations'} list no categories. List each class there.")
+    # A list of unlabelled images may name no categories, and its predictions still need ids.
+    ids = next(split.category_ids for split in dataset.splits.values() if split.category_ids)
     splits, notes = {}, []
     for name, split in dataset.splits.items():
-        splits[name], repairs = clean(split)
+        splits[name], repairs = clean(replace(split, category_ids=split.category_ids or ids))
         notes += [f"{split.file.name}: {counted(count, 'box')} {repair}." for repair, count in repairs.items()]
     return replace(dataset, splits=splits), notes
 
 
 def _support(dataset: Dataset, config: Config) -> Split:
-    from_file = config.shot == "file" and config.shots != "all"
-    split = dataset.splits.get(f"{config.shots}_shot" if from_file else "train")
+    split = dataset.splits.get(_shot_file(config) or "train")
     if split is None:
         raise UserError(
             f"{dataset.root / 'annotations' / 'train.json'} does not exist. Add it or, "
@@ -88,7 +92,7 @@ def _support(dataset: Dataset, config: Config) -> Split:
         )
     if not split.labelled:
         raise UserError(f"{split.file} has no box to train on. Label a few objects, or use branch=zero_shot.")
-    if config.shots == "all" or from_file:
+    if config.shots == "all" or config.shot == "file":
         return replace(split, images=tuple(image for image in split.images if image.objects))
     return replace(
         split, images=draw_shots(split.images, dataset.classes, config.shots, config.seed, config.shot == "image")
@@ -131,7 +135,7 @@ def _check_apart(task: Task) -> None:
         for image in task.scored.images
         if task.digests[image.path] in learned
     ]
-    if shared and task.scored_name != "train":
+    if shared:
         raise UserError(
             f"The same image is in the support set and in the {task.scored_name} split, which would inflate the score. "
             f"Take it out of {task.support.file} or {task.scored.file}:{listing(shared)}"
@@ -147,6 +151,8 @@ def _notes(task: Task, dataset: Dataset, config: Config) -> Iterator[str]:
         yield "The scores are on the support images, which the model trains on. They say nothing about new images."
     elif task.scored_name == "val" and config.eval.split == "auto":
         yield "There is no test split, so the scores are on val."
+    if unlisted := [name for label, name in enumerate(task.classes) if label not in task.scored.category_ids]:
+        yield f"{task.scored.file.name} lacks these classes, so predictions.json does too: {', '.join(unlisted)}."
     if not config.trains:
         return
 

@@ -1,7 +1,9 @@
 """The two ways to label the support images. Each call starts again from the given boxes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+
+import torch
 
 from gipl.data.records import Images
 from gipl.detectors.tensors import Candidates
@@ -41,12 +43,12 @@ class SelfCalibrating:
         self.anchors: list[Candidates] = []
 
     def __call__(self, title: str) -> Images:
+        evidence: Iterable[Candidates]
         if self.anchors:
             pairs = zip(self._candidates(title), self.anchors, strict=True)
             evidence = (self._with_anchor(agreed(views), anchor) for views, anchor in pairs)
         else:
-            self.anchors = list(self._by_likeness(title))
-            evidence = (anchor for anchor in self.anchors)
+            evidence = self.anchors = list(self._by_likeness(title))
         images = zip(evidence, self.given, strict=True)
         return trust_full_labels(tuple(accept_or_ignore(image, found, DOUBT, self.nms) for found, image in images))
 
@@ -58,7 +60,8 @@ class SelfCalibrating:
         likeness = Likeness(self.given, self._candidates("Studying the given boxes"))
         for index, views in enumerate(self._candidates(title)):
             found = agreed([likeness.rescored(index, view) for view in views])
-            yield Candidates(found.boxes, found.scores / LIKE_ENOUGH, found.embeddings[:, :0].clone())
+            no_embeddings = torch.empty(len(found.boxes), 0)  # they are large, and an anchor is kept for every image
+            yield Candidates(found.boxes, found.scores / LIKE_ENOUGH, no_embeddings)
 
     @staticmethod
     def _with_anchor(found: Candidates, anchor: Candidates) -> Candidates:

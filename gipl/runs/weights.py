@@ -1,8 +1,8 @@
 """Finding pretrained weights, on the hub or on disk, and telling which ones they are."""
 
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 from gipl.config.schema import Frozen
@@ -69,18 +69,21 @@ def _digest_as_of(path: Path, modified: int) -> str:
 
 
 def _snapshot(repository: str, revision: str | None) -> Path:
-    """The cached copy if there is one, so that a study keeps its weights and a node needs no network."""
+    """The cached revision if there is one, so that a study keeps its weights and a node needs no network."""
     from huggingface_hub import snapshot_download
     from huggingface_hub.utils.tqdm import disable_progress_bars
 
     quiet_libraries()
+    download = partial(snapshot_download, repository, allow_patterns=MODEL_FILES)
+    cached = None
     with suppress(OSError, ValueError):
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=MODEL_FILES, local_files_only=True))
-    say(f"Downloading {repository} from huggingface.co. This happens once.")
-    if not console.is_terminal:
-        disable_progress_bars()
+        cached = Path(download(revision=revision, local_files_only=True)).name
+    if not cached:
+        say(f"Downloading {repository} from huggingface.co. This happens once.")
     try:
-        return Path(snapshot_download(repository, revision=revision, allow_patterns=MODEL_FILES))
+        # Another program may have cached only some of the files, so this runs for a cached revision too.
+        with nullcontext() if console.is_terminal and not cached else disable_progress_bars():
+            return Path(download(revision=cached or revision))
     except Exception as error:  # the hub's own errors, and those of whichever HTTP client it uses
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         raise UserError(
