@@ -2,12 +2,13 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any
 
 from gipl.data.export import INFO, coco_file
 from gipl.data.images import check_images, find_images
 from gipl.data.pictures import save_picture
 from gipl.errors import UserError, listing
-from gipl.files import read_json, write_json
+from gipl.files import digest, read_json, write_json
 from gipl.runs.card import CARD, read_card
 from gipl.runs.folder import MODEL, RESULT
 from gipl.runs.specs import Compute
@@ -41,7 +42,7 @@ def predict(run: Path, source: Path, out: Path, min_score: float | None, weights
     min_score = output.min_score if min_score is None else min_score
     detector = load_detector(card.model, base, Compute(device="auto", precision=output.precision), run / MODEL)
     found = confident(detect(detector, images, output.nms, output.max_detections, "Predicting"), min_score)
-    write_json(boxes_file, coco_file(found, classes, dict(enumerate(output.category_ids))))
+    write_json(boxes_file, _sealed(coco_file(found, classes, dict(enumerate(output.category_ids)))))
     for image in track(found, "Drawing"):
         save_picture(pictures / f"{image.name}.jpg", image, classes)
 
@@ -53,11 +54,16 @@ def predict(run: Path, source: Path, out: Path, min_score: float | None, weights
     say(f"Boxes: {boxes_file}\nPictures: {pictures}\nFor more boxes or fewer, set --min-score.")
 
 
+def _sealed(file: dict[str, Any]) -> dict[str, Any]:
+    """The file with a digest of its content, which no longer fits once somebody has corrected it."""
+    return {**file, "info": {**INFO, "digest": digest({**file, "info": None})}}
+
+
 def _check_ours(boxes_file: Path, pictures: Path, source: Path) -> None:
     """Only an earlier output of this command may be overwritten: not a run's predictions, nor corrected labels."""
     if source.resolve().is_relative_to(pictures.resolve()):
         raise UserError(f"The pictures would be written among the images in {pictures}. Choose another --out.")
     if boxes_file.exists():
         earlier = read_json(boxes_file)
-        if not isinstance(earlier, dict) or earlier.get("info") != INFO:
-            raise UserError(f"{boxes_file} exists, and gipl predict did not write it. Choose another --out.")
+        if not isinstance(earlier, dict) or earlier != _sealed(earlier):
+            raise UserError(f"{boxes_file} exists, and is not as gipl predict left it. Choose another --out.")

@@ -92,6 +92,13 @@ def test_it_overwrites_only_its_own_output(train, data, refusal):
     assert "Choose another --out" in refusal("predict", run, data / "test", "--out", run)
     assert (run / "predictions.json").read_bytes() == before
 
+    for _ in range(2):
+        main(["predict", str(run), str(data / "test"), "--out", "corrected"])
+    tiny.edit(Path("corrected/predictions.json"), lambda file: file["annotations"].pop())
+    corrected = tiny.read("corrected/predictions.json")
+    assert "Choose another --out" in refusal("predict", run, data / "test", "--out", "corrected")
+    assert tiny.read("corrected/predictions.json") == corrected
+
     shutil.copytree(data / "test", "mine/pictures")
     assert "Choose another --out" in refusal("predict", run, "mine/pictures", "--out", "mine")
     assert "holds no images" in refusal("predict", run, data / "annotations", "--out", "found")
