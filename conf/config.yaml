@@ -21,7 +21,9 @@ dry_run: false
 train:
   steps: null
   device: auto
+  devices: 1
   precision: auto
+  save_every: 120
 
 eval:
   split: auto
@@ -47,6 +49,8 @@ hydra:
         gipl train dataset=coco dataset.root=DIR           your data, every box
         gipl train dataset=coco dataset.root=DIR shots=5   a few-shot draw from it
         gipl train -m branch=finetune,pseudo seed=0,1,2    one run per combination
+        gipl train -m ... hydra/launcher=slurm             the same, on a cluster
+        gipl train +multirun=thresholds                    a study from multirun/
         gipl train ... dry_run=true                        check and plan, but train nothing
 
       == Groups (GROUP=OPTION) ==

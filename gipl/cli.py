@@ -6,7 +6,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from gipl.errors import UserError
+from gipl.errors import UserError, os_message
+from gipl.stopping import Stopped
 
 
 def _score(text: str) -> float:
@@ -20,7 +21,7 @@ def _score(text: str) -> float:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gipl", description="Adapt a detector to a new domain from a few boxes.")
-    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", dest="command")
     commands.add_parser("train", help="train and score a detector; with no settings, the demo")
     predict = commands.add_parser("predict", help="find objects in new images with a finished run")
     predict.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
@@ -28,6 +29,12 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
     predict.add_argument("--weights", metavar="DIR", help="the run's pretrained weights, if they have moved")
+    status = commands.add_parser("status", help="show which runs are queued, running, finished or failed")
+    status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
+    report = commands.add_parser("report", help="make the tables, plots and page of a study")
+    report.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
+    report.add_argument("--metric", choices=("AP50", "AP"), default="AP50", help="the score in the views and plots")
+    report.add_argument("--wandb", action="store_true", help="also make a W&B run with the tables and plots")
     return parser
 
 
@@ -36,11 +43,21 @@ def _dispatch(arguments: Sequence[str]) -> None:
         from gipl.launch import train
 
         train(arguments[1:])
-    else:
-        options = _parser().parse_args(arguments or ["--help"])
-        from gipl.predict import predict
+        return
+    options = vars(_parser().parse_args(arguments or ["--help"]))
+    match options.pop("command"):
+        case "predict":
+            from gipl.predict import predict
 
-        predict(**vars(options))
+            predict(**options)
+        case "status":
+            from gipl.runs.overview import show_status
+
+            show_status(**options)
+        case "report":
+            from gipl.report.command import report
+
+            report(**options)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -53,8 +70,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except OSError as error:
         if error.errno is None:
             raise
-        where = f": {error.filename}" if error.filename else ""
-        sys.exit(f"Error: {error.strerror}{where}. Check the path, its permissions and the free space, then run again.")
-    except KeyboardInterrupt:
-        print("Stopped. Finished stages are kept, and the same command goes on from them.", file=sys.stderr)
-        sys.exit(130)
+        sys.exit(f"Error: {os_message(error)}")
+    except (KeyboardInterrupt, Stopped) as stop:
+        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        sys.exit(128 + stop.number if isinstance(stop, Stopped) else 130)

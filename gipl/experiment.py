@@ -2,40 +2,58 @@
 
 import time
 
-from gipl.runs.curves import write_curves
-from gipl.runs.folder import export_labels, export_rounds, is_finished, running
+from gipl.runs.curves import read_curves, write_curves
+from gipl.runs.folder import export_labels, export_rounds, running, write_previews
 from gipl.runs.plan import Plan
 from gipl.runs.result import Result, read_result, write_result
+from gipl.runs.status import Job, is_finished
 from gipl.runs.summary import show_plan
+from gipl.runs.tracking import Tracker, is_unsent
 from gipl.runs.weights import fetch
 from gipl.terminal import quiet_libraries, say
 
 
-def run(plan: Plan) -> Result:
-    """The plan has read and cleaned the data, drawn the shots and chosen the stages. This does the rest."""
-    if is_finished(plan.folder):
-        show_plan(plan)
-        say("Finished already. To run it again, use another output_dir.")
-        return read_result(plan.folder)
+def run(plan: Plan, patience: float, job: Job | None = None) -> Result:
+    """The plan has read and cleaned the data, drawn the shots and chosen the stages. This does the rest.
 
-    with running(plan.folder):
-        start, support = time.monotonic(), plan.task.support.images
-        show_plan(plan)
-        base = fetch(plan.config.detector.weights)
-        export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
+    `patience` is how many seconds it waits for another process that is computing one of its stages.
+    """
+    with Tracker(plan) as tracker:
+        if is_finished(plan.folder):
+            show_plan(plan)
+            say("Finished already. To run it again, use another output_dir.")
+            result = read_result(plan.folder)
+            if is_unsent(plan):
+                tracker.curve(list(read_curves(plan.folder)))
+        else:
+            with running(plan.folder, job):
+                result = _compute(plan, patience, tracker)
+        tracker.finish(result)
+    return result
 
-        say("Loading the detector.", "dim")
-        quiet_libraries()
-        from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
 
+def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
+    start, support, train = time.monotonic(), plan.task.support.images, plan.config.train
+    show_plan(plan)
+    base = fetch(plan.config.detector.weights)
+    export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
+
+    say("Loading the detector.", "dim")
+    quiet_libraries()
+    from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
+    from gipl.training.team import Team
+
+    place = stages.Workplace(base, support, plan.store, train.save_every, patience)
+    with Team(train.devices, plan.compute) as team:
         # Fine-tune or warm-up, then pseudo-label rounds, then LoRA: whichever of them the plan has.
         records, rounds = [], []
         for stage in plan.stages:
-            records.append(stages.complete(stage, base, support, plan.store))
+            records.append(stages.complete(stage, place, team, tracker.curve if stage in plan.chain else stages.ignore))
             rounds += export_rounds(plan, stage)
         write_curves(plan)
 
-        baselines = scoring.score_baselines(plan, base)
-        scores = scoring.score_and_export(plan, base)
-        seconds = round(time.monotonic() - start, 2)
-        return write_result(plan, records, **scores, baselines=baselines, rounds=rounds, seconds=seconds)
+        baselines = scoring.score_baselines(plan, place, team)
+        scores = scoring.score_and_export(plan, base, team)
+    write_previews(plan.folder)
+    seconds = round(time.monotonic() - start, 2)
+    return write_result(plan, records, **scores, baselines=baselines, rounds=rounds, seconds=seconds)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 import shutil
 import uuid
@@ -17,19 +18,38 @@ from gipl.errors import UserError
 def whole(path: Path) -> Iterator[Path]:
     """Yield a path beside `path` at which to write a file or a folder, and move it into place on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{uuid.uuid4().hex}{path.suffix}")
+    draft = path.with_name(f".draft-{digest(path.name)}-{uuid.uuid4().hex}{path.suffix}")
     try:
         yield draft
         try:
+            if not draft.is_dir():
+                with draft.open("r+b") as file:  # or a power cut could leave the new name on an empty file
+                    os.fsync(file.fileno())
             draft.replace(path)
         except OSError:
             # A folder is named by its content, so one that another process finished first is as good as ours.
-            if not (draft.is_dir() and path.is_dir()):
+            if draft.is_file() or not path.is_dir():
                 raise
+    except OSError as error:
+        if isinstance(error, FileNotFoundError) and path.exists() and draft.name in str(error.filename):
+            return  # another process finished first, and took our draft for a leftover
+        if error.errno and (not error.filename or draft.name in str(error.filename)):
+            error.filename = str(path)  # the user knows no draft, and a failed write names no file
+        raise
     finally:
-        if draft.is_dir():
-            shutil.rmtree(draft)
-        draft.unlink(missing_ok=True)
+        _remove(draft)
+
+
+def remove_drafts(*paths: Path) -> None:
+    """Remove what killed processes left of their attempts at these paths."""
+    for path in paths:
+        for draft in path.parent.glob(f".draft-{digest(path.name)}-*"):
+            _remove(draft)
+
+
+def _remove(path: Path) -> None:
+    shutil.rmtree(path, ignore_errors=True)
+    path.unlink(missing_ok=True)
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:

@@ -12,17 +12,23 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gipl import experiment
 from gipl.config.effect import check_effect
+from gipl.config.launcher import read_launcher
 from gipl.config.overrides import readable, typed_settings
 from gipl.config.validate import validate
 from gipl.data.images import check_images
 from gipl.data.task import Tasks
-from gipl.errors import UserError
-from gipl.runs.folder import is_finished
+from gipl.errors import UserError, listing
+from gipl.runs.overview import describe
 from gipl.runs.plan import plan_run
-from gipl.runs.summary import show_next, show_plan, show_result, show_stages, show_sweep
+from gipl.runs.status import is_finished, statuses
+from gipl.runs.study import record_sweep
+from gipl.runs.summary import show_dry_run, show_next, show_sweep
+from gipl.runs.tracking import check_key, is_unsent
 from gipl.runs.weights import fetch
+from gipl.sweep.local import run_here
+from gipl.sweep.slurm import check_slurm, submit, watch
+from gipl.terminal import command, counted
 
 PACKAGE = Path(__file__).resolve().parent
 HOME = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel has conf/ and multirun/ inside the package
@@ -33,19 +39,24 @@ def train(arguments: Sequence[str]) -> None:
     arguments = [readable(word) if _is_override(word) else word for word in arguments]
     typed_settings([word for word in arguments if _is_override(word)])  # Hydra's own advice would be to add a +
 
-    single: list[tuple[list[str], DictConfig]] = []  # with -m, the sweeper calls `run_all` instead
+    single: list[tuple[list[str], DictConfig, DictConfig]] = []  # with -m, the sweeper calls `run_all` instead
 
     @hydra.main(config_path=str(HOME / "conf"), config_name="config", version_base="1.3")
     def compose(composed: DictConfig) -> None:
-        single.append((list(HydraConfig.get().overrides.task), composed))
+        own = HydraConfig.get()
+        single.append((list(own.overrides.task), composed, own.launcher))
 
     # Hydra reads its arguments from the process, and hands its errors on only when this variable is set.
     argv = ["gipl train", *sorted(arguments, key=_is_override)]  # its parser cannot take a flag between overrides
     with patch.object(sys, "argv", argv), patch.dict(os.environ, HYDRA_FULL_ERROR="1"):
         try:
             compose()
-            for overrides, composed in single:  # outside Hydra's job, which would add its own words to an error
-                run_all([(overrides, composed)], overrides)
+            for (
+                overrides,
+                composed,
+                launcher,
+            ) in single:  # outside Hydra's job, which would add its own words to an error
+                run_all([(overrides, composed)], overrides, launcher)
         except (HydraException, OmegaConfBaseException) as error:
             raise UserError(_explain(error)) from error
 
@@ -66,8 +77,9 @@ def _explain(error: Exception) -> str:
     return f"{text}\nCheck the overrides against `gipl train --help`."
 
 
-def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[str]) -> None:
+def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[str], launcher: DictConfig) -> None:
     """Run each job, a list of overrides with the config that it composes. `typed` are those of the command line."""
+    slurm = read_launcher(launcher)
     configs = [validate(composed) for _, composed in jobs]
     check_effect(typed_settings(typed), configs)
     tasks = Tasks()
@@ -78,19 +90,34 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     waiting = [plan for plan in runs if not is_finished(plan.folder)]
     if images := {i.path: i for plan in waiting for i in (*plan.task.support.images, *plan.task.scored.images)}:
         check_images(list(images.values()))
+    for logger in dict.fromkeys(plan.config.logger for plan in runs if is_unsent(plan)):
+        check_key(logger)
+    if slurm:
+        check_slurm(waiting, slurm)
     if any(config.dry_run for config in configs):
-        for plan in runs:
-            show_plan(plan)
-            show_stages(plan)
+        show_dry_run(runs, len(jobs))
         return
     for weights in dict.fromkeys(plan.config.detector.weights for plan in waiting):
         fetch(weights)
 
-    results = {}
-    for plan in runs:
-        results[plan.folder] = experiment.run(plan)
-        show_result(plan, results[plan.folder])
+    record_sweep(plans, command("gipl", "train", *sys.argv[1:]))
+    if slurm:
+        if waiting:
+            submit(waiting, slurm)
+        if not watch(runs, slurm.wait):
+            return
+        # Compute nodes often cannot reach W&B.
+        run_here([plan for plan in runs if is_finished(plan.folder) and (len(runs) == 1 or is_unsent(plan))])
+    else:
+        run_here(runs)
+
+    found = statuses(distinct)
+    if len(jobs) > 1:
+        show_sweep([(overrides, plan) for (overrides, _), plan in zip(jobs, plans, strict=True)])
+    if failed := [describe(plan.folder, found[plan.folder]) for plan in runs if not is_finished(plan.folder)]:
+        raise UserError(
+            f"{len(failed)} of {counted(len(runs), 'run')} did not finish. The same command tries again."
+            + listing(failed, most=len(failed))
+        )
     if len(jobs) == 1:
         show_next(plans[0])
-    else:
-        show_sweep([(overrides, results[plan.folder]) for (overrides, _), plan in zip(jobs, plans, strict=True)])

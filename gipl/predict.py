@@ -7,11 +7,13 @@ from typing import Any
 from gipl.data.export import INFO, coco_file
 from gipl.data.images import check_images, find_images
 from gipl.data.pictures import save_picture
+from gipl.data.records import confident
 from gipl.errors import UserError, listing
 from gipl.files import digest, read_json, write_json
 from gipl.runs.card import CARD, read_card
-from gipl.runs.folder import MODEL, RESULT
+from gipl.runs.folder import MODEL
 from gipl.runs.specs import Compute
+from gipl.runs.status import RESULT
 from gipl.runs.weights import fetch
 from gipl.terminal import counted, say, show_table, track
 
@@ -35,7 +37,7 @@ def predict(run: Path, source: Path, out: Path, min_score: float | None, weights
         raise UserError(f"{error} Pass the folder with --weights.") from error
 
     # torch takes seconds to import, so the checks above come first.
-    from gipl.evaluation.detect import confident, detect
+    from gipl.evaluation.detect import detect
     from gipl.training.model_files import load_detector
 
     classes, output = card.model.classes, card.output

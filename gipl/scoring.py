@@ -4,35 +4,45 @@ from typing import Any
 
 from gipl.data.export import coco_results, ids_for_all
 from gipl.data.pictures import save_sheet
-from gipl.data.records import Images
+from gipl.data.records import Images, confident
 from gipl.detectors.base import Detector
 from gipl.evaluation.coco_scores import coco_scores
-from gipl.evaluation.detect import confident, detect
+from gipl.evaluation.detect import detect
 from gipl.evaluation.min_score import choose_min_score
-from gipl.files import write_json
+from gipl.files import read_json, write_json
 from gipl.runs.card import Output
 from gipl.runs.folder import MODEL
+from gipl.runs.locks import claim
 from gipl.runs.plan import Plan
 from gipl.runs.specs import Stage
-from gipl.runs.summary import BRANCHES
+from gipl.runs.summary import BASELINES
 from gipl.runs.weights import Pretrained
+from gipl.stages import Workplace
 from gipl.terminal import say
 from gipl.training.model_files import load_detector, save_detector
+from gipl.training.team import Rank, Team
 
 
-def score_baselines(plan: Plan, base: Pretrained) -> dict[str, Any]:
-    if not plan.task.scored.labelled:
-        return {}
-    return {
-        name: _metrics(plan, _predict(plan, _model(plan, base, stage), f"Predicting before ({BRANCHES[name]})"))
-        for name, stage in plan.baselines.items()
-    }
+def score_baselines(plan: Plan, place: Workplace, team: Team) -> dict[str, Any]:
+    """The scores of the models that come before the run's own. Each is computed once for all runs."""
+    baselines = {}
+    for name, stage in plan.baselines.items():
+        path = plan.scores_file(stage)
+        if not path.is_file():
+            with claim(path, place.patience):
+                if not path.is_file():
+                    found = _predict(plan, _model(plan, place.base, stage), stage, f"before ({BASELINES[name]})", team)
+                    write_json(path, _metrics(plan, found))
+        weights = read_json(stage.folder_in(plan.store) / "stage.json")["trainable_weights"] if stage else 0
+        baselines[name] = {**read_json(path), "trainable_weights": weights}
+    return baselines
 
 
-def score_and_export(plan: Plan, base: Pretrained) -> dict[str, Any]:
+def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]:
     """Write the run's predictions, their picture and its model, and return their entries for the result."""
     task, detector = plan.task, _model(plan, base, plan.final)
-    found = _predict(plan, detector, "Predicting")
+    _note_limits(plan, detector)
+    found = _predict(plan, detector, plan.final, "", team)
     output = Output(
         category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
         max_detections=task.max_detections,
@@ -44,8 +54,10 @@ def score_and_export(plan: Plan, base: Pretrained) -> dict[str, Any]:
     title = f"Predictions that score {output.min_score:g} or more"
     save_sheet(plan.folder / "predictions.jpg", confident(found, output.min_score), task.classes, title)
     save_detector(detector, plan.folder / MODEL, output)
+    if metrics := _metrics(plan, found) if task.scored.labelled else None:
+        write_json(plan.scores_file(plan.final), metrics)  # this model may be another run's baseline
     return {
-        "metrics": _metrics(plan, found) if task.scored.labelled else None,
+        "metrics": metrics,
         "min_score": output.min_score,
         "device": detector.hardware.device,
         "precision": detector.hardware.precision,
@@ -57,14 +69,26 @@ def _model(plan: Plan, base: Pretrained, stage: Stage | None) -> Detector:
     return load_detector(plan.model, base, plan.compute, stage.folder_in(plan.store) if stage else None)
 
 
-def _predict(plan: Plan, detector: Detector, title: str) -> Images:
-    images, cap = plan.task.scored.images, plan.task.max_detections
-    most = max(len(image.objects) for image in images)
-    if most > min(cap, detector.candidate_count):
+def _note_limits(plan: Plan, detector: Detector) -> None:
+    most, cap = max(len(image.objects) for image in plan.task.scored.images), plan.task.max_detections
+    if most > (limit := min(cap, detector.candidate_count)):
         remedy = "Raise eval.max_detections" if cap < detector.candidate_count else "Cut the images into tiles"
-        limit = min(cap, detector.candidate_count)
         say(f"Recall is limited: an image has {most} objects, and at most {limit} can be found. {remedy}.", "yellow")
-    return detect(detector, images, plan.config.detector.nms, cap, title)
+
+
+def _predict(plan: Plan, detector: Detector, stage: Stage | None, what: str, team: Team) -> Images:
+    shares = team.run(_predict_share, plan, detector.base, stage, f"Predicting {what}".strip(), loaded=detector)
+    return tuple(image for share in shares for image in share)
+
+
+def _predict_share(
+    rank: Rank, plan: Plan, base: Pretrained, stage: Stage | None, title: str, loaded: Detector | None = None
+) -> Images:
+    """Lightning's own sampler would repeat images to give every process as many."""
+    images = plan.task.scored.images
+    share = images[len(images) * rank.index // rank.size : len(images) * (rank.index + 1) // rank.size]
+    detector = _model(plan, base, stage) if loaded is None else loaded
+    return detect(detector, share, plan.config.detector.nms, plan.task.max_detections, title)
 
 
 def _metrics(plan: Plan, found: Images) -> dict[str, Any]:

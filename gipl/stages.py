@@ -2,17 +2,22 @@
 
 import gc
 import time
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from gipl.data.records import Box, Images
+from gipl.detectors.base import Detector
 from gipl.detectors.views import Viewer
-from gipl.files import read_json, whole, write_json
+from gipl.files import read_json, remove_drafts, whole, write_json
 from gipl.pseudo.callback import Relabel
-from gipl.runs.labels import load_labels
+from gipl.runs.curves import CURVE, Point, Watcher
+from gipl.runs.labels import load_labels, save_labels
+from gipl.runs.locks import claim
 from gipl.runs.specs import Stage
 from gipl.runs.weights import Pretrained
 from gipl.terminal import say
@@ -20,29 +25,61 @@ from gipl.training.datamodule import SupportData
 from gipl.training.fit import fit
 from gipl.training.lora import add_adapters
 from gipl.training.model_files import load_detector, save_detector
+from gipl.training.resume import Resume
+from gipl.training.state import StageState, read_checkpoint, write_checkpoint
+from gipl.training.team import Rank, Team
 
 TITLES = {"finetune": "Fine-tuning", "warmup": "Warming up", "lora": "Training LoRA", "rounds": "Training round"}
 
 
-def complete(stage: Stage, base: Pretrained, support: Images, store: Path) -> dict[str, Any]:
-    """Make sure that the stage's folder exists in `store`, and return its entry for the result."""
-    start, folder = time.monotonic(), stage.folder_in(store)
-    reused = folder.is_dir()
-    if reused:
-        say(f"Reusing the {stage.name} stage in {folder}", "dim")
+@dataclass(frozen=True)
+class Workplace:
+    """What the stages of a run need besides their arguments. None of it changes their results."""
+
+    base: Pretrained
+    support: Images
+    store: Path
+    save_every: float
+    patience: float  # for another process that is computing the same thing
+
+
+def ignore(points: Sequence[Point]) -> None:
+    """The watcher of a stage whose curve nobody follows."""
+
+
+def complete(stage: Stage, place: Workplace, team: Team, watch: Watcher) -> dict[str, Any]:
+    """Make sure that the stage's folder exists, and return its entry for the result."""
+    folder, checkpoint = stage.folder_in(place.store), stage.checkpoint_in(place.store)
+    start, resumed_at = time.monotonic(), 0
+    if reused := folder.is_dir():
+        _reuse(stage, folder, watch)
     else:
-        with whole(folder) as draft:
-            draft.mkdir()
-            _train(stage, base, support, stage.parent.folder_in(store) if stage.parent else None, draft)
-        gc.collect()  # the model and its trainer refer to each other, and would hold their memory into the next stage
-    timing = {"reused": reused, "seconds": round(time.monotonic() - start, 2)}
+        with claim(folder, place.patience):
+            if reused := folder.is_dir():
+                _reuse(stage, folder, watch)
+            else:
+                state = read_checkpoint(checkpoint)
+                if resumed_at := state.step:
+                    say(f"Resuming the {stage.name} stage after step {resumed_at} of {stage.steps}.")
+                    watch(state.curve)
+                team.run(_train, stage, place, state, watch=watch)
+                gc.collect()  # the model and its trainer refer to each other, and would keep their memory
+    checkpoint.unlink(missing_ok=True)
+    remove_drafts(checkpoint, folder)
+    timing = {"reused": reused, "resumed_at": resumed_at, "seconds": round(time.monotonic() - start, 2)}
     return {"name": stage.name, "key": stage.key, **timing, **read_json(folder / "stage.json")}
 
 
-def _train(stage: Stage, base: Pretrained, support: Images, parent: Path | None, folder: Path) -> None:
+def _reuse(stage: Stage, folder: Path, watch: Watcher) -> None:
+    say(f"Reusing the {stage.name} stage in {folder}", "dim")
+    watch(read_json(folder / CURVE))
+
+
+def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch: Watcher = ignore) -> None:
     # Every stage reseeds and starts from files, so it makes no difference whether its parent ran just now.
     torch.manual_seed(stage.seed)
-    detector = load_detector(stage.model, base, stage.compute, parent)
+    support, parent = place.support, stage.parent.folder_in(place.store) if stage.parent else None
+    detector = load_detector(stage.model, place.base, stage.compute, parent)
     if stage.adapters and not detector.adapters:
         add_adapters(detector, stage.adapters)
 
@@ -50,20 +87,29 @@ def _train(stage: Stage, base: Pretrained, support: Images, parent: Path | None,
         support = load_labels(parent, stage.parent.rounds.count, support)
     if stage.name == "warmup":  # it learns what the given objects are, and nothing about the rest of their images
         support = tuple(replace(i, boxes=(*i.boxes, Box((0, 0, i.width, i.height), 0, ignore=True))) for i in support)
-    data = SupportData(support, Viewer(detector), stage.recipe, stage.seed)
+    data = SupportData(support, Viewer(detector), stage.recipe, stage.seed, state, rank)
 
     title = TITLES[stage.name]
+    resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(place.store), state), place.save_every)
     if stage.rounds:
         titles = [f"{title} {number}" for number in range(1, stage.rounds.count + 1)]
-        fit(detector, data, titles, folder, Relabel(data, stage.rounds, folder))
+        fit(detector, data, titles, watch, resume, Relabel(data, stage.rounds))
     else:
-        fit(detector, data, [title], folder)
+        fit(detector, data, [title], watch, resume)
+    if rank.index == 0:
+        _save(detector, state, stage.folder_in(place.store))
 
-    save_detector(detector, folder)
+
+def _save(detector: Detector, state: StageState, folder: Path) -> None:
     trained = [(group, parameter.numel()) for _, group, parameter in detector.weights() if parameter.requires_grad]
     counts = {
-        "steps": detector.global_step,
+        "steps": state.step,
         "trainable_weights": sum(size for _, size in trained),
         "adapter_weights": sum(size for group, size in trained if group == "adapters"),
     }
-    write_json(folder / "stage.json", counts)
+    with whole(folder) as draft:
+        save_detector(detector, draft)
+        for number, labels in enumerate(state.labels, start=1):
+            save_labels(draft, number, labels)
+        write_json(draft / CURVE, state.curve)
+        write_json(draft / "stage.json", counts)

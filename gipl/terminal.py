@@ -4,7 +4,7 @@ import logging
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TypeVar
@@ -17,12 +17,15 @@ from rich.table import Table
 T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
+SECONDS_BETWEEN_NOTES = 2
 LIBRARY_LOGGERS = ("py.warnings", "pytorch_lightning", "lightning_fabric", "transformers", "huggingface_hub", "timm")
 
 # Without markup, brackets and colons in class names and paths stay text.
 console = Console(markup=False, emoji=False, highlight=False)
 log = logging.getLogger("gipl")
 log.setLevel(logging.INFO)
+progress_log = logging.getLogger("gipl.progress")  # what a run is doing just now, for its status
+progress_log.propagate = False
 
 
 def say(text: str, style: str | None = None) -> None:
@@ -52,22 +55,25 @@ def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]])
 
 
 @contextmanager
-def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
     """Yield a function to call after each unit of work: a bar on a terminal, and plain lines elsewhere."""
     start = last_line = time.monotonic()
-    done = 0
+    first, last_note = done, start - SECONDS_BETWEEN_NOTES
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
     bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), console=console, transient=True)
-    task = bar.add_task(title, total=total)
+    task = bar.add_task(title, total=total, completed=done)
 
     def advance() -> None:
-        nonlocal done, last_line
+        nonlocal done, last_line, last_note
         done += 1
         bar.advance(task)
         now = time.monotonic()
+        if now - last_note >= SECONDS_BETWEEN_NOTES:
+            last_note = now
+            progress_log.info(f"{title}: {done}/{total}")
         if not console.is_terminal and now - last_line > SECONDS_BETWEEN_LINES and done < total:
             last_line = now
-            left = timedelta(seconds=round((now - start) / done * (total - done)))
+            left = timedelta(seconds=round((now - start) / (done - first) * (total - done)))
             say(f"{title}: {done}/{total}, {left} left")
 
     if console.is_terminal:
@@ -95,13 +101,19 @@ def quiet_libraries() -> None:
         logger.setLevel(logging.WARNING)
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk, the run's next file fails with one message, and each line need not print a traceback."""
+
+
 @contextmanager
 def logging_to(path: Path) -> Iterator[None]:
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
     logging.root.addHandler(handler)
     try:
         yield
     finally:
         logging.root.removeHandler(handler)
-        handler.close()
+        with suppress(OSError):
+            handler.close()

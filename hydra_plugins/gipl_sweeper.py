@@ -29,4 +29,4 @@ class Sweeper(sweeper.Sweeper):
         for combination in combinations:
             composed = self.loader.load_sweep_config(self.command_config, list(combination))
             jobs.append((filter_overrides(combination), composed))
-        run_all(jobs, arguments)
+        run_all(jobs, arguments, self.command_config.hydra.launcher)

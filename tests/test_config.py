@@ -66,7 +66,7 @@ def test_the_manual_names_every_setting(config):
         ("detector=yolo", "Choose from detr, owlvit"),
         ("+multirun=nothing", "Choose from branches"),
         ("branch.name=finetune", "Make it with branch=finetune"),
-        ("-m hydra/launcher=joblib", "would start on this machine"),
+        ("-m hydra/launcher=joblib", "Use hydra/launcher=slurm"),
         ("shots=0", "greater than or equal to 1, or 'all'"),
         ("shots=true", "shots=True is not valid"),
         ("shots=1,5", "add -m"),

@@ -45,7 +45,8 @@ def test_a_run_leaves_the_files_of_the_contract(train, data):
         ("3", "finetune", ""),
         ("4", "rounds", "1"),
     ]
-    assert {path.suffix for path in run.rglob("*.*")} == {".json", ".jpg", ".png", ".csv", ".log", ".safetensors"}
+    suffixes = {".json", ".jpg", ".png", ".webp", ".csv", ".log", ".safetensors"}
+    assert {path.suffix for path in run.rglob("*.*")} == suffixes
     predictions, truth = tiny.read(run / "predictions.json"), tiny.read(data / "annotations/test.json")
     assert {p["image_id"] for p in predictions} == {image["id"] for image in truth["images"]}
     assert {p["category_id"] for p in predictions} == {0, 40}
@@ -156,7 +157,7 @@ def test_a_non_finite_loss_stops_with_its_terms_and_leaves_no_result(tiny_run, r
     assert all(words in said for words in ("not finite at step", "giou", "detector.lr"))
     [status] = Path("outputs").glob("*/status.json")
     assert tiny.read(status) == {"state": "failed", "error": said.removeprefix("Error: ")}
-    assert results() == list(Path("outputs/stages").iterdir()) == []
+    assert results() == list(Path("outputs/stages").glob("*-*")) == []
 
 
 def test_a_model_that_diverges_in_its_last_step_is_not_scored(tiny_run, refusal):

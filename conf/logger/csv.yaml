@@ -1,1 +1,5 @@
 name: csv
+project: gipl
+entity: null
+group: null
+offline: false

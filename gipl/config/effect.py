@@ -12,6 +12,7 @@ RECIPE = [
         *("lr", "backbone_lr", "class_lr", "lora_lr"),
     )
 ]
+WANDB = [f"logger.{key}" for key in ("project", "entity", "group", "offline")]
 
 
 def trained_parts(config: Config, lora: bool) -> tuple[Part, ...]:
@@ -28,9 +29,10 @@ def idle_settings(config: Config) -> dict[str, str]:
     direct = has_lora and config.lora.name == "direct"
     trained = {*(() if direct else trained_parts(config, False)), *(trained_parts(config, True) if has_lora else ())}
     rules = [
-        (not config.trains, [*RECIPE, "train.steps"], "branch=zero_shot trains nothing"),
+        (not config.trains, [*RECIPE, "train.steps", "train.save_every"], "branch=zero_shot trains nothing"),
         (config.branch.name != "pseudo", ["threshold", "branch.rounds"], "only branch=pseudo makes pseudo-labels"),
         (not has_lora, ["lora", "detector.lora_parts", "detector.lora_lr"], "LoRA is off until lora.rank is set"),
+        (config.logger.name != "wandb", WANDB, "only logger=wandb uses it"),
         (direct, ["detector.freeze"], "under lora=direct, lora.also_train says what else trains"),
         ("head" not in trained, ["detector.lr"], "the head is frozen (see detector.freeze and lora.also_train)"),
         (

@@ -6,6 +6,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from gipl.config.launcher import Slurm
 from gipl.config.validate import setting_keys, unknown_key
 from gipl.errors import UserError
 from gipl.terminal import command
@@ -42,14 +43,26 @@ def readable(override: str) -> str:
     raise UserError(f'Hydra cannot read {override}. If that is one value, quote it: "{quoted}"')
 
 
+def _check_launcher_key(key: str, maybe_chosen: bool) -> None:
+    if key.split(".")[2] not in Slurm.model_fields:
+        raise UserError(
+            f"There is no setting {key}. For several GPUs, set train.devices. "
+            f"The launcher has {', '.join(Slurm.model_fields)}."
+        )
+    if not maybe_chosen:
+        raise UserError(f"{key} would have no effect. Add hydra/launcher=slurm.")
+
+
 def typed_settings(overrides: Sequence[str]) -> dict[str, str]:
     """Each of our keys that the overrides set, with the override. Raises on a key that does not exist."""
     known = set(setting_keys())
     typed = {}
     for override in overrides:
         key = override.partition("=")[0].lstrip("+~")
-        if key == "hydra/launcher" and override != "hydra/launcher=basic":
-            raise UserError(f"{override} is not supported: the runs would start on this machine. Remove it.")
+        if key == "hydra/launcher" and override.partition("=")[2].startswith(("submitit", "joblib", "ray", "rq")):
+            raise UserError(f"{override} is not supported. Use hydra/launcher=slurm, or none.")
+        if key.startswith("hydra.launcher."):
+            _check_launcher_key(key, any(word.startswith(("hydra/launcher=", "+")) for word in overrides))
         if key == "multirun" or key.startswith(("hydra.", "hydra/")):
             continue
         if key.startswith("dataset.prompts."):

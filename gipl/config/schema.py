@@ -1,6 +1,6 @@
 """The type and range of every setting. The values themselves are in `conf/`."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -100,13 +100,19 @@ class LoraConfig(Frozen):
 
 
 class LoggerConfig(Frozen):
-    name: Literal["csv"]
+    name: Literal["csv", "wandb"]
+    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]  # W&B's own rule
+    entity: Text | None
+    group: Text | None
+    offline: bool
 
 
 class TrainConfig(Frozen):
     steps: Count | None
     device: Device
+    devices: Annotated[Count, Field(le=64)]
     precision: Precision
+    save_every: Annotated[float, Field(ge=0)]
 
 
 class EvalConfig(Frozen):
@@ -130,6 +136,9 @@ class Config(Frozen):
     data_dir: Text
     output_dir: Text
     dry_run: bool
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
 
     @property
     def trains(self) -> bool:
@@ -168,6 +177,11 @@ class Config(Frozen):
             raise UserError("threshold=paper needs a number in threshold.score. To do without, use threshold=auto.")
         if self.lora.rank and not set(detector.lora_parts) & set(detector.parts):
             raise UserError(f"detector.lora_parts leaves nothing to adapt. Choose from {', '.join(detector.parts)}.")
+        if self.trains and detector.batch_size % self.train.devices:
+            raise UserError(
+                f"train.devices={self.train.devices} cannot share a batch of {detector.batch_size} images evenly. "
+                f"Set detector.batch_size to a multiple of {self.train.devices}."
+            )
         if detector.prompt is not None and "{}" not in detector.prompt:
             raise UserError("detector.prompt needs {} where the class goes: \"detector.prompt='a photo of a {}'\".")
         if self.dataset.format != "demo" and self.dataset.root is None:

@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -40,6 +40,12 @@ class Image:
 
 
 Images = tuple[Image, ...]
+
+
+def confident(images: Images, min_score: float) -> Images:
+    return tuple(
+        replace(image, boxes=tuple(box for box in image.boxes if (box.score or 0) >= min_score)) for image in images
+    )
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,10 @@ from gipl.config.schema import Config
 from gipl.data.clean import clean
 from gipl.data.demo import demo_root
 from gipl.data.formats import coco
-from gipl.data.records import Dataset, Split
+from gipl.data.records import Dataset, Image, Split
 from gipl.data.shots import draw_shots
 from gipl.errors import UserError, listing
-from gipl.files import file_digest
+from gipl.files import digest, file_digest
 from gipl.terminal import counted
 
 MIN_CAP = 300
@@ -29,6 +29,7 @@ class Task:
     scored_name: str
     max_detections: int
     digests: dict[Path, str]  # of each image's bytes
+    source: str | None  # a digest of all the labels that the support set is drawn from
     notes: tuple[str, ...]  # what the user should know about this data
 
 
@@ -45,7 +46,7 @@ class Tasks:
             if config.dataset.root
             else demo_root(Path(config.output_dir).expanduser())
         )
-        dataset, repairs = self._read(root, _shot_file(config))
+        dataset, repairs, sources = self._read(root, _shot_file(config))
         support = _support(dataset, config) if config.trains else None
         scored_name, scored = _scored(dataset, support, config.eval.split)
         support = support or replace(scored, images=())
@@ -57,6 +58,7 @@ class Tasks:
             scored_name=scored_name,
             max_detections=_cap(dataset) if config.eval.max_detections == "auto" else config.eval.max_detections,
             digests={image.path: self._digest(image.path) for image in (*support.images, *scored.images)},
+            source=sources[_shot_file(config) or "train"] if config.trains else None,
             notes=(),
         )
         if scored_name not in ("support", "train"):
@@ -68,7 +70,8 @@ def _shot_file(config: Config) -> str | None:
     return f"{config.shots}_shot" if config.trains and config.shot == "file" and config.shots != "all" else None
 
 
-def _read(root: Path, shot_file: str | None) -> tuple[Dataset, list[str]]:
+def _read(root: Path, shot_file: str | None) -> tuple[Dataset, list[str], dict[str, str]]:
+    """The cleaned dataset, its repairs, and a digest of each split's labels."""
     if not root.is_dir():
         raise UserError(f"dataset.root names {root}, which is not a folder. Give the folder that holds annotations/.")
     dataset = coco.read(root, shot_file)
@@ -80,7 +83,14 @@ def _read(root: Path, shot_file: str | None) -> tuple[Dataset, list[str]]:
     for name, split in dataset.splits.items():
         splits[name], repairs = clean(replace(split, category_ids=split.category_ids or ids))
         notes += [f"{split.file.name}: {counted(count, 'box')} {repair}." for repair, count in repairs.items()]
-    return replace(dataset, splits=splits), notes
+    sources = {
+        name: digest([[image.name, box_content(image)] for image in split.images]) for name, split in splits.items()
+    }
+    return replace(dataset, splits=splits), notes, sources
+
+
+def box_content(image: Image) -> list[object]:
+    return [[box.xyxy, box.label, box.ignore] for box in image.boxes]
 
 
 def _support(dataset: Dataset, config: Config) -> Split:

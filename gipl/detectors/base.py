@@ -41,6 +41,7 @@ class Detector(LightningModule, ABC):
         self.spec, self.base, self.hardware = spec, base, hardware
         self.adapters: Adapters | None = None
         self.recipe: Recipe | None = None
+        self.steps_before = 0  # those of its stage that an earlier process took
         self.changed: set[str] = set()  # the parameters that are not as pretrained, or soon will not be
 
     @abstractmethod
@@ -92,8 +93,8 @@ class Detector(LightningModule, ABC):
             group = next((group for group, prefixes in self.groups.items() if name.startswith(prefixes)), None)
             yield name.replace(".base_layer.", "."), "adapters" if ".lora_" in name else group, parameter
 
-    def prepare_to_train(self, recipe: Recipe) -> None:
-        self.recipe = recipe
+    def prepare_to_train(self, recipe: Recipe, steps_before: int = 0) -> None:
+        self.recipe, self.steps_before = recipe, steps_before
         for name, group, parameter in self.weights():
             parameter.requires_grad_(group in recipe.rates)
             if parameter.requires_grad:
@@ -121,12 +122,13 @@ class Detector(LightningModule, ABC):
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
         return batch  # pixels whose features are cached never need to move
 
-    def training_step(self, batch: Sequence[Example]) -> Tensor:
+    def training_step(self, batch: Sequence[Example]) -> dict[str, Any]:
+        """The loss, and what else belongs in its curve."""
         terms = self.losses(batch)
         loss = torch.stack(list(terms.values())).sum()
         if not loss.isfinite():
             shown = ", ".join(f"{name} {value.item():.4g}" for name, value in terms.items())
-            raise UserError(f"The loss is not finite at step {self.global_step + 1} ({shown}). {LOWER_THE_RATES}")
+            step = self.steps_before + self.global_step + 1
+            raise UserError(f"The loss is not finite at step {step} ({shown}). {LOWER_THE_RATES}")
         rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        self.log_dict({"loss": loss, **terms, "class_lr": rate}, batch_size=len(batch))
-        return loss
+        return {"loss": loss, **{name: term.detach() for name, term in terms.items()}, "class_lr": rate}

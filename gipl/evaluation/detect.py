@@ -15,9 +15,3 @@ def detect(detector: Detector, images: Images, nms: float, max_detections: int, 
         replace(image, boxes=viewer.candidates(image, View()).detections(nms, max_detections))
         for image in track(images, title)
     )
-
-
-def confident(images: Images, min_score: float) -> Images:
-    return tuple(
-        replace(image, boxes=tuple(box for box in image.boxes if (box.score or 0) >= min_score)) for image in images
-    )

@@ -38,9 +38,11 @@ class SelfCalibrating:
     The first round's likeness is kept as an anchor, so that the detector cannot talk itself into ever more boxes.
     """
 
-    def __init__(self, given: Images, viewer: Viewer, views: Sequence[View], nms: float) -> None:
+    def __init__(
+        self, given: Images, viewer: Viewer, views: Sequence[View], nms: float, anchors: list[Candidates]
+    ) -> None:
         self.given, self.viewer, self.views, self.nms = given, viewer, views, nms
-        self.anchors: list[Candidates] = []
+        self.anchors = anchors  # the caller's own list, which it keeps in its checkpoints
 
     def __call__(self, title: str) -> Images:
         evidence: Iterable[Candidates]
@@ -48,7 +50,8 @@ class SelfCalibrating:
             pairs = zip(self._candidates(title), self.anchors, strict=True)
             evidence = (self._with_anchor(agreed(views), anchor) for views, anchor in pairs)
         else:
-            evidence = self.anchors = list(self._by_likeness(title))
+            self.anchors.extend(self._by_likeness(title))
+            evidence = self.anchors
         images = zip(evidence, self.given, strict=True)
         return trust_full_labels(tuple(accept_or_ignore(image, found, DOUBT, self.nms) for found, image in images))
 

@@ -1,24 +1,28 @@
 """The loss curves of a run's stages, as one table and one plot."""
 
 import csv
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gipl.files import whole
+from gipl.files import read_json, whole
 from gipl.runs.plan import Plan
 
 SMOOTHING = 20  # steps
+CURVE = "curve.json"  # in a stage's folder
+
+Point = dict[str, float]  # one step's loss, its terms and the rate
+Watcher = Callable[[Sequence[Point]], None]  # is told a stage's points, in order
 
 
 def write_curves(plan: Plan) -> None:
-    rows: list[dict[str, str]] = []
+    rows: list[dict[str, Any]] = []
     for stage in plan.chain:
-        with (stage.folder_in(plan.store) / "metrics.csv").open(newline="") as file:
-            for logged in csv.DictReader(file):
-                round_ = str(int(logged["epoch"]) + 1) if stage.rounds else ""
-                values = {name: value for name, value in logged.items() if name not in ("epoch", "step")}
-                rows.append({"step": str(len(rows) + 1), "stage": stage.name, "round": round_, **values})
+        for index, point in enumerate(read_json(stage.folder_in(plan.store) / CURVE)):
+            round_ = index // stage.recipe.steps + 1 if stage.rounds else ""
+            rows.append({"step": len(rows) + 1, "stage": stage.name, "round": round_, **point})
     if not rows:
         return
     with whole(plan.folder / "curves.csv") as draft, draft.open("w", newline="") as file:
@@ -28,13 +32,21 @@ def write_curves(plan: Plan) -> None:
     _plot(rows, plan.folder / "curves.png")
 
 
-def _plot(rows: list[dict[str, str]], path: Path) -> None:
+def read_curves(folder: Path) -> Iterator[Point]:
+    """The points in a finished run's folder."""
+    if (folder / "curves.csv").is_file():
+        with (folder / "curves.csv").open(newline="") as file:
+            for row in csv.DictReader(file):
+                yield {name: float(value) for name, value in row.items() if name not in ("step", "stage", "round")}
+
+
+def _plot(rows: list[dict[str, Any]], path: Path) -> None:
     from matplotlib.figure import Figure
 
     phases: dict[str, list[tuple[int, float]]] = {}
     for row in rows:
         name = f"round {row['round']}" if row["round"] else row["stage"]
-        phases.setdefault(name, []).append((int(row["step"]), float(row["loss"])))
+        phases.setdefault(name, []).append((row["step"], row["loss"]))
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
     for name, points in phases.items():

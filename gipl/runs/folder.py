@@ -1,5 +1,6 @@
 """A run's folder: its status and log while it runs, and the labels that it exports."""
 
+import logging
 import traceback
 from collections import Counter
 from collections.abc import Iterator
@@ -7,40 +8,72 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import PIL.Image
+
 from gipl.data.export import coco_file, ids_for_all
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images
 from gipl.data.task import Task
-from gipl.errors import UserError
-from gipl.files import write_json
+from gipl.errors import UserError, os_message
+from gipl.files import remove_drafts, whole, write_json
 from gipl.runs.labels import load_labels
 from gipl.runs.plan import Plan
 from gipl.runs.specs import Stage
-from gipl.terminal import log, logging_to
+from gipl.runs.status import Job, Status, this_process, write_status
+from gipl.stopping import Stopped
+from gipl.terminal import log, logging_to, progress_log
 
-RESULT = "result.json"  # written last, so a run that has one is finished
+LOG = "run.log"
 MODEL = "model"
+PREVIEWS = "previews"
+PREVIEW_SIZE = (960, 1600)
 
 
-def is_finished(folder: Path) -> bool:
-    return (folder / RESULT).is_file()
+class _Progress(logging.Handler):
+    def __init__(self, folder: Path, status: Status) -> None:
+        super().__init__()
+        self.folder, self.status = folder, status
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with suppress(OSError):  # a run does not fail for want of a note on its progress
+            write_status(self.folder, self.status.model_copy(update={"progress": record.getMessage()}))
 
 
 @contextmanager
-def running(folder: Path) -> Iterator[None]:
+def running(folder: Path, job: Job | None) -> Iterator[None]:
     """Keep `run.log`, and the state of the run in `status.json`."""
-    status = folder / "status.json"
-    write_json(status, {"state": "running"})
-    with logging_to(folder / "run.log"):
+    status = Status(state="running", process=this_process(), job=job)
+    write_status(folder, status)
+    progress_log.addHandler(notes := _Progress(folder, status))
+    with logging_to(folder / LOG):
         try:
             yield
         except BaseException as error:
-            log.error(error if isinstance(error, UserError) else traceback.format_exc())
-            reason = str(error) if isinstance(error, Exception) else "It was stopped."
-            with suppress(OSError):  # a full disk must not hide the first error
-                write_json(status, {"state": "failed", "error": reason})
+            log.error(error if isinstance(error, UserError | Stopped) else traceback.format_exc())
+            if not (job and isinstance(error, Stopped)):  # a job that is stopped goes back to the queue
+                with suppress(OSError):  # a full disk must not hide the first error
+                    write_status(folder, Status(state="failed", error=reason_for(error), job=job))
             raise
-    write_json(status, {"state": "finished"})
+        finally:
+            progress_log.removeHandler(notes)
+    write_status(folder, Status(state="finished"))
+    remove_drafts(*folder.rglob("[!.]*"))
+
+
+def reason_for(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.errno:
+        return os_message(error)
+    if isinstance(error, UserError | Stopped):
+        return str(error)
+    return f"{type(error).__name__}: {error}" if isinstance(error, Exception) else "It was stopped."
+
+
+def write_previews(folder: Path) -> None:
+    """Small copies of the run's pictures. A report of many runs has no time to make them."""
+    for path in [*folder.glob("[!.]*.png"), *folder.glob("[!.]*.jpg"), *folder.glob("labels/[!.]*.jpg")]:
+        with PIL.Image.open(path) as picture, whole(folder / PREVIEWS / f"{path.stem}.webp") as draft:
+            picture.thumbnail(PREVIEW_SIZE, reducing_gap=1)
+            picture.convert("RGB").save(draft, quality=60, method=2)
 
 
 def export_labels(path: Path, images: Images, task: Task, title: str) -> None:

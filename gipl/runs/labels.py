@@ -6,14 +6,20 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from gipl.data.records import Box, Images
+from gipl.files import whole
 
-_LABELS = TypeAdapter(list[tuple[Box, ...]])
+Labels = list[tuple[Box, ...]]
+_LABELS = TypeAdapter(Labels)
 
 
-def save_labels(stage_folder: Path, round_: int, images: Images) -> None:
-    (stage_folder / f"round_{round_}.json").write_bytes(_LABELS.dump_json([image.boxes for image in images]))
+def relabelled(support: Images, labels: Labels) -> Images:
+    return tuple(replace(image, boxes=boxes) for image, boxes in zip(support, labels, strict=True))
+
+
+def save_labels(stage_folder: Path, round_: int, labels: Labels) -> None:
+    with whole(stage_folder / f"round_{round_}.json") as draft:
+        draft.write_bytes(_LABELS.dump_json(labels))
 
 
 def load_labels(stage_folder: Path, round_: int, support: Images) -> Images:
-    labels = _LABELS.validate_json((stage_folder / f"round_{round_}.json").read_bytes())
-    return tuple(replace(image, boxes=boxes) for image, boxes in zip(support, labels, strict=True))
+    return relabelled(support, _LABELS.validate_json((stage_folder / f"round_{round_}.json").read_bytes()))

@@ -6,10 +6,10 @@ from functools import cached_property
 from pathlib import Path
 
 from gipl.config.effect import trained_parts
-from gipl.config.schema import Config
+from gipl.config.schema import Config, Frozen
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Images, Split
-from gipl.data.task import Task
+from gipl.data.task import Task, box_content
 from gipl.files import digest, slug
 from gipl.runs.specs import RESULTS_VERSION, Adapters, Compute, Group, ModelSpec, Recipe, Rounds, Stage
 from gipl.runs.weights import weights_key
@@ -18,6 +18,20 @@ from gipl.runs.weights import weights_key
 WARMUP_STEPS = 100
 WARMUP_STEPS_PER_IMAGE = 20
 WARMUP_RATE = 0.4
+
+
+class Identity(Frozen):
+    """What a report needs to tell which runs may share a cell, and which one is another's baseline."""
+
+    dataset: str
+    scored: str  # a digest of the scored images, their boxes and the class names
+    scored_split: str
+    scored_images: int
+    max_detections: int
+    origin: str  # a digest of what the settings point to: weights, prompts and train labels, and of the code's version
+    model: str  # the key of this run's scores
+    baseline: str | None  # and of those of the plain fine-tune on the same support set, with the same seed
+    before: dict[str, str]  # and of the earlier models that the run scores, by name
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,7 @@ class Plan:
     compute: Compute
     final: Stage | None  # None stands for the pretrained model, here and below
     baselines: dict[str, Stage | None]
+    plain: Stage | None  # the plain fine-tune, whether or not this run needs it
 
     @property
     def chain(self) -> tuple[Stage, ...]:
@@ -47,6 +62,33 @@ class Plan:
         return self.folder.parent / "stages"
 
     @cached_property
+    def scored(self) -> str:
+        return digest([self.task.classes, _content(self.task.scored.images, self.task)])
+
+    def score_key(self, stage: Stage | None) -> str:
+        """A digest of everything that the scores of the stage's model depend on."""
+        model = [self.weights, self.model.model_dump(), self.compute.model_dump(), stage and stage.key]
+        return digest([RESULTS_VERSION, model, self.scored, self.task.max_detections, self.config.detector.nms])
+
+    def scores_file(self, stage: Stage | None) -> Path:
+        return self.store / f"scores-{self.score_key(stage)}.json"
+
+    @property
+    def identity(self) -> Identity:
+        task = self.task
+        return Identity(
+            dataset=task.name,
+            scored=self.scored,
+            scored_split=task.scored_name,
+            scored_images=len(task.scored.images),
+            max_detections=task.max_detections,
+            origin=digest([RESULTS_VERSION, self.weights, self.model.model_dump(), task.source]),
+            model=self.score_key(self.final),
+            baseline=self.score_key(self.plain) if self.plain else None,
+            before={name: self.score_key(stage) for name, stage in self.baselines.items()},
+        )
+
+    @cached_property
     def folder(self) -> Path:
         """Readable settings, then a digest of everything that the run's files depend on."""
         config, task = self.config, self.task
@@ -59,11 +101,9 @@ class Plan:
             words += ["all" if config.shots == "all" else f"{config.shots}shot-{config.shot}", f"seed{config.seed}"]
         key = digest(
             [
-                RESULTS_VERSION,
-                [self.weights, self.model.model_dump(), self.compute.model_dump(), self.final and self.final.key],
+                self.score_key(self.final),
                 {name: stage and stage.key for name, stage in self.baselines.items()},
-                [task.scored_name, task.max_detections, config.detector.nms, _content(task.scored.images, task)],
-                [_naming(task.support), _naming(task.scored)],
+                [task.scored_name, _naming(task.support), _naming(task.scored)],
             ]
         )
         return Path(config.output_dir).expanduser() / "_".join([*words, key[:10]])
@@ -80,33 +120,34 @@ def plan_run(config: Config, task: Task) -> Plan:
     weights = weights_key(detector.weights)
     compute = Compute(device=config.train.device, precision=config.train.precision)
     if not config.trains:
-        return Plan(config, task, model, weights, compute, None, {})
+        return Plan(config, task, model, weights, compute, None, {}, None)
 
     parts = tuple(part for part in detector.parts if part in detector.lora_parts)
     adapters = Adapters(rank=lora.rank, alpha=lora.alpha, parts=parts) if lora.rank else None
     direct = adapters is not None and lora.name == "direct"
-    stage = plain = Stage(
-        name="lora" if direct else "finetune",
+    plain = Stage(
+        name="finetune",
         model=model,
         weights=weights,
         support=_content(task.support.images, task),
-        recipe=_recipe(config, task, lora=direct),
-        adapters=adapters if direct else None,
+        recipe=_recipe(config, task, lora=False),
         seed=config.seed,
         compute=compute,
     )
+    as_lora = {"name": "lora", "recipe": _recipe(config, task, lora=True), "adapters": adapters}
+    stage = first = plain.model_copy(update=as_lora) if direct else plain
+    baselines = {name: first if name == "finetune" else None for name in config.baselines}
     if config.branch.name == "pseudo":
         if config.threshold.name == "auto":
-            stage = plain.model_copy(update={"name": "warmup", "recipe": _warmup(plain.recipe, task)})
+            stage = first.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
         rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms)
         # A round goes on from trained weights, and a longer one only learns its labels' gaps by heart.
-        each = plain.recipe.model_copy(update={"steps": config.train.steps or math.ceil(plain.recipe.steps / 2)})
-        stage = plain.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
+        each = first.recipe.model_copy(update={"steps": config.train.steps or math.ceil(first.recipe.steps / 2)})
+        stage = first.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
     if adapters and not direct:
-        recipe = _recipe(config, task, lora=True)
-        stage = plain.model_copy(update={"name": "lora", "parent": stage, "recipe": recipe, "adapters": adapters})
-    baselines = {name: plain if name == "finetune" else None for name in config.baselines}
-    return Plan(config, task, model, weights, compute, stage, baselines)
+        baselines["start"] = stage
+        stage = plain.model_copy(update={**as_lora, "parent": stage})
+    return Plan(config, task, model, weights, compute, stage, baselines if task.scored.labelled else {}, plain)
 
 
 def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
@@ -120,6 +161,7 @@ def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
     return Recipe(
         steps=config.train.steps or max(detector.min_steps, for_epochs),
         batch_size=detector.batch_size,
+        devices=config.train.devices,
         rates=rates,
         weight_decay=detector.weight_decay,
         clip=detector.clip,
@@ -135,12 +177,7 @@ def _warmup(recipe: Recipe, task: Task) -> Recipe:
 
 def _content(images: Images, task: Task) -> str:
     """Bytes and boxes, with no id, name or path."""
-    return digest(
-        [
-            [task.digests[image.path], image.width, [[box.xyxy, box.label, box.ignore] for box in image.boxes]]
-            for image in images
-        ]
-    )
+    return digest([[task.digests[image.path], image.width, box_content(image)] for image in images])
 
 
 def _naming(split: Split) -> object:

@@ -10,8 +10,8 @@ import psutil
 
 from gipl.errors import UserError
 from gipl.files import read_json, write_json
-from gipl.runs.folder import RESULT
 from gipl.runs.plan import Plan
+from gipl.runs.status import RESULT, is_finished
 
 FORMAT_VERSION = 1
 PACKAGES = ("gipl", "torch", "torchvision", "pytorch-lightning", "transformers", "peft", "pycocotools")
@@ -24,7 +24,8 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
     task, last = plan.task, stages[-1] if stages else {}
     result = {
         "format_version": FORMAT_VERSION,
-        "config": plan.config.model_dump(mode="json", by_alias=True),
+        "config": plan.config.settings(),
+        "identity": plan.identity.model_dump(),
         **measured,
         "trainable_weights": last.get("trainable_weights", 0),
         "adapter_weights": last.get("adapter_weights", 0),
@@ -42,7 +43,8 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
         "peak_memory_mb": round(_peak_memory() / 2**20),
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in PACKAGES}},
     }
-    write_json(plan.folder / RESULT, result, indent=2)
+    if not is_finished(plan.folder):  # where locks fail, another process may have done the same run
+        write_json(plan.folder / RESULT, result, indent=2)
     return read_result(plan.folder)
 
 

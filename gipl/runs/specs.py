@@ -34,6 +34,7 @@ class Adapters(Frozen):
 class Recipe(Frozen):
     steps: int  # of the stage, or of each of its rounds
     batch_size: int
+    devices: int  # each takes a share of the batch, and averages its loss over its own boxes
     rates: dict[Group, float]  # only these groups train
     weight_decay: float
     clip: float
@@ -74,3 +75,6 @@ class Stage(Frozen):
 
     def folder_in(self, store: Path) -> Path:
         return store / f"{self.name}-{self.key}"
+
+    def checkpoint_in(self, store: Path) -> Path:
+        return self.folder_in(store).with_suffix(".checkpoint")

@@ -2,15 +2,17 @@
 
 import shutil
 import sys
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gipl.runs.folder import is_finished
 from gipl.runs.plan import Plan
-from gipl.runs.result import Result
+from gipl.runs.result import Result, read_result
+from gipl.runs.status import is_finished
 from gipl.terminal import command, counted, say, show_table
 
 BRANCHES = {"zero_shot": "zero-shot", "finetune": "plain fine-tune", "pseudo": "pseudo-labels"}
+BASELINES = {**BRANCHES, "start": "start of LoRA"}
 
 
 def show_plan(plan: Plan) -> None:
@@ -26,16 +28,32 @@ def show_plan(plan: Plan) -> None:
         say(note, "yellow")
 
 
-def show_stages(plan: Plan) -> None:
-    """The answer to `dry_run=true`."""
-    if is_finished(plan.folder):
-        say("Finished already.")
-        return
-    for stage in plan.stages:
-        rounds = f"{counted(stage.rounds.count, 'round')} of " if stage.rounds else ""
-        state = "done already" if stage.folder_in(plan.store).is_dir() else "to do"
-        say(f"  {stage.name:<9} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}")
-    say(f"  predict into {plan.folder}")
+def show_dry_run(runs: Sequence[Plan], combinations: int) -> None:
+    waiting = [plan for plan in runs if not is_finished(plan.folder)]
+    users = Counter(stage.folder_in(plan.store) for plan in waiting for stage in plan.stages)
+    to_do = {}
+    for plan in runs:
+        show_plan(plan)
+        if is_finished(plan.folder):
+            say("Finished already.")
+            continue
+        for stage in plan.stages:
+            folder = stage.folder_in(plan.store)
+            rounds = f"{counted(stage.rounds.count, 'round')} of " if stage.rounds else ""
+            state = (
+                "done already" if folder.is_dir() else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
+            )
+            shared = f", shared by {users[folder]} runs" if users[folder] > 1 else ""
+            say(f"  {stage.name:<9} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}{shared}")
+            if not folder.is_dir():
+                to_do[folder] = stage.steps
+        say(f"  predict into {plan.folder}")
+    asked = f" for {combinations} combinations of settings" if combinations > len(runs) else ""
+    say(
+        f"\n{counted(len(runs), 'run')}{asked}: {len(runs) - len(waiting)} finished, {len(waiting)} to do, with "
+        f"{counted(len(to_do), 'stage')} to train, of {counted(sum(to_do.values()), 'step')} in all.",
+        "bold",
+    )
 
 
 def _scores(metrics: Mapping[str, Any] | None) -> list[str]:
@@ -46,7 +64,12 @@ def show_result(plan: Plan, result: Result) -> None:
     if metrics := result["metrics"]:
         config = plan.config
         name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.lora.rank else "")
-        rows = [[f"before: {BRANCHES[branch]}", *_scores(before)] for branch, before in result["baselines"].items()]
+        earlier = {model: role for role, model in reversed(plan.identity.before.items())}  # each model once
+        rows = [
+            [f"before: {BASELINES[role]}", *_scores(before)]
+            for role, before in result["baselines"].items()
+            if role in earlier.values()
+        ]
         rows.append([f"after: {name}" if rows else name, *_scores(metrics)])
         if len(metrics["per_class"]) > 1:
             rows += [[f"  {name}", *_scores(values)] for name, values in metrics["per_class"].items()]
@@ -60,9 +83,13 @@ def show_result(plan: Plan, result: Result) -> None:
     say(f"Run folder: {plan.folder}")
 
 
+def _gipl() -> list[str]:
+    return ["gipl"] if shutil.which("gipl") else [sys.executable, "-m", "gipl"]
+
+
 def show_next(plan: Plan) -> None:
     images = plan.task.scored.images[0].path.parent
-    gipl = ["gipl"] if shutil.which("gipl") else [sys.executable, "-m", "gipl"]
+    gipl = _gipl()
     say("\nNext, find objects in a folder of images:")
     say("  " + command(*gipl, "predict", plan.folder, images, "--out", "predictions"), "bold")
     if plan.config.dataset.format == "demo":
@@ -70,11 +97,16 @@ def show_next(plan: Plan) -> None:
         say("  " + command(*gipl, "train", "dataset=coco", "dataset.root=DIR"), "bold")
 
 
-def show_sweep(runs: Sequence[tuple[Sequence[str], Result]]) -> None:
+def show_sweep(runs: Sequence[tuple[Sequence[str], Plan]]) -> None:
     """One row per run, named by the overrides in which it differs from the others."""
     common = set.intersection(*(set(overrides) for overrides, _ in runs))
     rows = [
-        [command(*(word for word in overrides if word not in common)), *_scores(result["metrics"])]
-        for overrides, result in runs
+        [
+            command(*(word for word in overrides if word not in common)),
+            *(_scores(read_result(plan.folder)["metrics"]) if is_finished(plan.folder) else ["failed", ""]),
+        ]
+        for overrides, plan in runs
     ]
     show_table(counted(len(runs), "run"), ["", "AP50", "AP"], rows)
+    say("For means over seeds, plots and pictures:")
+    say("  " + command(*_gipl(), "report", runs[0][1].folder.parent), "bold")

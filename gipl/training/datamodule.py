@@ -9,6 +9,8 @@ from gipl.data.records import Image, Images
 from gipl.detectors.tensors import Example, corners_of
 from gipl.detectors.views import View, Viewer, views_of
 from gipl.runs.specs import Recipe
+from gipl.training.state import StageState
+from gipl.training.team import Rank
 
 
 class Examples(Dataset[Example]):
@@ -32,17 +34,24 @@ class Examples(Dataset[Example]):
 class SupportData(LightningDataModule):
     """Set `images` between epochs to train on new labels."""
 
-    def __init__(self, images: Images, viewer: Viewer, recipe: Recipe, seed: int) -> None:
+    def __init__(
+        self, images: Images, viewer: Viewer, recipe: Recipe, seed: int, state: StageState, rank: Rank
+    ) -> None:
         super().__init__()
         self.images, self.viewer, self.recipe, self.seed = images, viewer, recipe, seed
+        self.state, self.rank = state, rank
         self.views = views_of(recipe.flips)
 
     def train_dataloader(self) -> DataLoader[Example]:
-        """Shuffled passes over the images, in an order and with flips that depend on the seed and the epoch alone."""
-        assert self.trainer is not None
-        dice = np.random.default_rng([self.seed, self.trainer.current_epoch])
+        """Shuffled passes over the images, in an order and with flips that depend on the seed and the epoch alone.
+
+        It leaves out the steps that have been taken, and of each batch the images that other processes take.
+        """
+        epoch, taken = divmod(self.state.step, self.recipe.steps)
+        dice = np.random.default_rng([self.seed, epoch])
         needed = self.recipe.steps * self.recipe.batch_size
         passes = [dice.permutation(len(self.images)) for _ in range(0, needed, len(self.images))]
         order, views = np.concatenate(passes)[:needed], dice.integers(len(self.views), size=needed)
         shown = [(self.images[index], self.views[view]) for index, view in zip(order, views, strict=True)]
-        return DataLoader(Examples(shown, self.viewer), self.recipe.batch_size, collate_fn=list)
+        ours = shown[taken * self.recipe.batch_size + self.rank.index :: self.rank.size]
+        return DataLoader(Examples(ours, self.viewer), self.recipe.batch_size // self.rank.size, collate_fn=list)

@@ -2,32 +2,36 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
-from pytorch_lightning.loggers import CSVLogger
 from pytorch_lightning.plugins.environments import LightningEnvironment
+from pytorch_lightning.strategies import DDPStrategy
 from pytorch_lightning.utilities.exceptions import SIGTERMException
 
 from gipl.detectors.base import Detector
+from gipl.runs.curves import Watcher
 from gipl.terminal import progress
 from gipl.training.datamodule import SupportData
 from gipl.training.lora import AdapterCheck
+from gipl.training.team import Rank
 
 
-class StepProgress(Callback):
-    """One bar per epoch."""
+class Steps(Callback):
+    """Adds each step's losses to the curve, and shows one bar per epoch."""
 
-    def __init__(self, titles: Sequence[str], steps: int) -> None:
-        self.titles, self.steps = titles, steps
+    def __init__(self, data: SupportData, titles: Sequence[str], watch: Watcher) -> None:
+        self.data, self.titles, self.watch = data, titles, watch
         self.bar = ExitStack()
         self.advance: Callable[[], None]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.advance = self.bar.enter_context(progress(self.titles[trainer.current_epoch], self.steps))
+        epoch, taken = divmod(self.data.state.step, self.data.recipe.steps)
+        self.advance = self.bar.enter_context(progress(self.titles[epoch], self.data.recipe.steps, taken))
 
-    def on_train_batch_end(self, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
+        self.data.state.curve.append({name: float(value) for name, value in outputs.items()})
+        self.watch(self.data.state.curve[-1:])
         self.advance()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -37,18 +41,39 @@ class StepProgress(Callback):
         self.bar.__exit__(type(exception), exception, None)
 
 
-def fit(detector: Detector, data: SupportData, titles: Sequence[str], folder: Path, *callbacks: Callback) -> None:
-    """Train for one epoch per title, and log each step to `folder/metrics.csv`."""
-    detector.prepare_to_train(data.recipe)
+class TeamEnvironment(LightningEnvironment):
+    """Tells Lightning that the processes exist already, whatever a scheduler's variables say."""
+
+    def __init__(self, rank: Rank) -> None:
+        super().__init__()
+        self.rank = rank
+
+    @property
+    def creates_processes_externally(self) -> bool:
+        return True
+
+    def local_rank(self) -> int:
+        return self.rank.index
+
+    def node_rank(self) -> int:
+        return 0
+
+
+def fit(detector: Detector, data: SupportData, titles: Sequence[str], watch: Watcher, *callbacks: Callback) -> None:
+    """Train for one epoch per title, from the step that `data.state` has reached."""
+    detector.prepare_to_train(data.recipe, data.state.step)
+    # The buffers never change, and a detector may hold layers that its loss does not use.
+    ddp = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
     trainer = Trainer(
         accelerator=detector.hardware.device,
-        devices=1,
-        plugins=[LightningEnvironment()],  # one process, whatever a scheduler's variables say
-        max_epochs=len(titles),
+        devices=data.rank.size,
+        strategy=ddp if data.rank.size > 1 else "auto",
+        plugins=[TeamEnvironment(data.rank)],
+        use_distributed_sampler=False,
+        max_epochs=len(titles) - data.state.step // data.recipe.steps,
         reload_dataloaders_every_n_epochs=1,  # or a round would train on the labels of the one before
-        callbacks=[StepProgress(titles, data.recipe.steps), AdapterCheck(), *callbacks],
-        logger=CSVLogger(folder, name="", version=""),
-        log_every_n_steps=1,
+        callbacks=[Steps(data, titles, watch), *([] if data.state.step else [AdapterCheck()]), *callbacks],
+        logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,
         enable_model_summary=False,

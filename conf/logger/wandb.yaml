@@ -1,0 +1,5 @@
+name: wandb
+project: gipl
+entity: null
+group: null
+offline: false

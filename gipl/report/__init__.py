@@ -1,0 +1,1 @@
+"""`gipl report`: the tables, plots and page of a study."""

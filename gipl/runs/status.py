@@ -1,0 +1,149 @@
+"""`status.json`: what a run last said of itself, and whether whoever said it is still there."""
+
+import getpass
+import os
+import socket
+import subprocess
+import threading
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Literal
+
+import psutil
+from pydantic import ValidationError
+
+from gipl.config.schema import Frozen
+from gipl.files import write_json
+
+RESULT = "result.json"  # written last, so a run that has one is finished
+STATUS = "status.json"
+HEARTBEAT = 30  # seconds between touches of the file
+SILENCE = 300  # seconds without one, after which a process on another machine counts as dead
+# A job that SLURM shows as COMPLETED has a result, though a network file system may not show it yet.
+ENDED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
+
+State = Literal["queued", "running", "finished", "failed", "missing"]
+
+
+class Process(Frozen):
+    host: str
+    pid: int
+    born: float  # tells it from a later process with the same id
+
+
+class Job(Frozen):
+    id: str
+    user: str
+    stages: tuple[str, ...]  # the keys of those that it may compute, so that a later sweep can wait for it
+
+
+class Status(Frozen):
+    state: State
+    progress: str | None = None
+    error: str | None = None
+    process: Process | None = None
+    job: Job | None = None
+
+    @property
+    def active(self) -> bool:
+        return self.state in ("queued", "running")
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / RESULT).is_file()
+
+
+def this_process() -> Process:
+    return Process(host=socket.gethostname(), pid=os.getpid(), born=psutil.Process().create_time())
+
+
+def our_job(id_: str, stages: Iterable[str]) -> Job:
+    return Job(id=id_, user=getpass.getuser(), stages=tuple(stages))
+
+
+def write_status(folder: Path, status: Status) -> None:
+    write_json(folder / STATUS, status.model_dump(exclude_none=True))
+
+
+@contextmanager
+def heartbeat(folders: Sequence[Path]) -> Iterator[None]:
+    """Show other machines that this process still looks after these runs."""
+    over = threading.Event()
+
+    def beat() -> None:
+        while not over.wait(HEARTBEAT):
+            for folder in folders:
+                with suppress(OSError):
+                    os.utime(folder / STATUS)
+
+    threading.Thread(target=beat, daemon=True).start()
+    try:
+        yield
+    finally:
+        over.set()
+
+
+def stated(folder: Path) -> Status:
+    if is_finished(folder):
+        return Status(state="finished")
+    with suppress(OSError, ValidationError):
+        status = Status.model_validate_json((folder / STATUS).read_bytes())
+        if status.state != "finished":
+            return status
+    return Status(state="finished" if is_finished(folder) else "missing")
+
+
+def statuses(folders: Iterable[Path]) -> dict[Path, Status]:
+    """The true status of each run: one whose process or job has gone has failed."""
+    said = {folder: stated(folder) for folder in folders}
+    queue = _ask_slurm({status.job.user for status in said.values() if status.job and status.active})
+    found = {}
+    for folder, status in said.items():
+        found[folder] = _checked(folder, status, queue) if status.active else status
+        if found[folder].state != status.state and (since := stated(folder)) != status:
+            found[folder] = since  # it had its last word while we were asking
+    return found
+
+
+def _checked(folder: Path, status: Status, queue: dict[str, tuple[str, str]] | None) -> Status:
+    def ended(how: str) -> Status:
+        when = f" ({status.progress})" if status.progress else ""
+        return Status(state="failed", error=f"{how}{when}. The same command resumes it.", job=status.job)
+
+    if status.job and queue is not None:
+        state, reason = queue.get(status.job.id, ("", ""))
+        if not state or state in ENDED:
+            return ended(f"Its job {status.job.id} ended" + (f" as {state}" if state else ""))
+        if state == "PENDING":
+            waiting = "Waiting" + ("" if reason in ("", "None") else f" ({reason})")
+            return status.model_copy(update={"state": "queued", "progress": waiting})
+    elif status.process and not _is_alive(status.process, folder / STATUS):
+        how = "without a word" if status.state == "running" else "before the run's turn"
+        return ended(f"Its process on {status.process.host} ended {how}")
+    return status
+
+
+def _is_alive(process: Process, heart: Path) -> bool:
+    try:
+        if process.host != socket.gethostname():
+            return time.time() - heart.stat().st_mtime < SILENCE
+        found = psutil.Process(process.pid)
+        # The time of birth is worked out from the clock, which may have been set since.
+        return abs(found.create_time() - process.born) < 5 and found.status() != psutil.STATUS_ZOMBIE
+    except (OSError, psutil.NoSuchProcess):
+        return False
+
+
+def _ask_slurm(users: set[str]) -> dict[str, tuple[str, str]] | None:
+    """The state of each of these users' jobs, with its reason. None where SLURM cannot be asked."""
+    if not users:
+        return None
+    ask = ["squeue", "--noheader", "--array", "--all", "--states=all", "--format=%i|%T|%r", f"--user={','.join(users)}"]
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # filters
+    try:
+        lines = subprocess.run(ask, capture_output=True, text=True, check=True, timeout=60, env=environment).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None
+    return {id_: (state, reason) for id_, state, reason in (line.split("|", 2) for line in lines.splitlines())}

@@ -1,0 +1,75 @@
+"""A study is all that was asked for in one `output_dir`. Each command leaves its list of runs in `sweeps/`.
+
+The lists let a report show a run that never started, and a shared run under each of the settings that asked for it.
+"""
+
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import ValidationError
+
+from gipl.config.schema import Frozen
+from gipl.errors import UserError, listing
+from gipl.files import digest, read_json, write_json
+from gipl.runs.plan import Identity, Plan
+from gipl.runs.result import read_result
+from gipl.runs.status import RESULT, STATUS
+
+
+class Request(Frozen):
+    folder: str  # its name
+    config: dict[str, Any]
+    identity: Identity
+
+
+class Sweep(Frozen):
+    format_version: Literal[1] = 1
+    command: str
+    time: float
+    runs: tuple[Request, ...]
+
+
+def record_sweep(plans: Sequence[Plan], command: str) -> None:
+    for output in dict.fromkeys(plan.folder.parent for plan in plans):
+        runs = tuple(
+            Request(folder=plan.folder.name, config=plan.config.settings(), identity=plan.identity)
+            for plan in plans
+            if plan.folder.parent == output
+        )
+        sweep = Sweep(command=command, time=time.time(), runs=runs).model_dump(mode="json")
+        write_json(output / "sweeps" / f"{digest(sweep['runs'])}.json", sweep)
+
+
+def read_requests(output: Path) -> list[Request]:
+    """Every run that was asked for or lies in `output`, the latest request last."""
+    if not output.is_dir():
+        raise UserError(f"{output} is not a folder. Give the output_dir of your runs.")
+    folders = {path.parent.name for name in (STATUS, RESULT) for path in output.glob(f"*/{name}")}
+    sweeps = sorted((_read_sweep(path) for path in output.glob("sweeps/[!.]*.json")), key=lambda sweep: sweep.time)
+    # To delete all the runs of a command is to take it back.
+    requests = [run for sweep in sweeps if any(run.folder in folders for run in sweep.runs) for run in sweep.runs]
+    copied = []
+    for name in sorted(folders - {run.folder for run in requests}):
+        if (output / name / RESULT).is_file():
+            result = read_result(output / name)
+            copied.append(Request(folder=name, config=result["config"], identity=result["identity"]))
+    if not copied and not requests:
+        near = [output.parent] if (output / STATUS).is_file() else sorted(p.parent for p in output.glob("*/sweeps"))
+        raise UserError(
+            f"{output} holds no runs. Give the output_dir of your runs{':' if near else '.'}{listing(near)}"
+        )
+    return [*copied, *requests]
+
+
+def _read_sweep(path: Path) -> Sweep:
+    try:
+        sweep = Sweep.model_validate(read_json(path))
+    except (UserError, ValidationError) as error:
+        raise UserError(
+            f"{path} is damaged, or from a newer gipl. Upgrade gipl, or delete the file: no result depends on it."
+        ) from error
+    if any(Path(run.folder).name != run.folder or run.folder == ".." for run in sweep.runs):
+        raise UserError(f"{path} names a run outside its study. Delete the file: no result depends on it.")
+    return sweep

@@ -1,0 +1,1 @@
+"""Doing the runs of a command: on this machine, or as SLURM jobs."""

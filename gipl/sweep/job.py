@@ -1,0 +1,64 @@
+"""One run as a SLURM job."""
+
+import os
+import signal
+import sys
+from typing import Any
+
+from submitit import JobEnvironment
+from submitit.core.utils import UncompletedJobError
+from submitit.helpers import Checkpointable
+
+from gipl import experiment
+from gipl.config.schema import Config
+from gipl.data.task import Tasks
+from gipl.errors import UserError
+from gipl.runs.folder import reason_for
+from gipl.runs.locks import claim
+from gipl.runs.plan import Plan, plan_run
+from gipl.runs.status import Job, Status, heartbeat, our_job, write_status
+from gipl.runs.summary import show_result
+from gipl.stopping import Stopped, stopped_by
+from gipl.sweep.waves import to_compute
+
+# Jobs are ordered so that they need not wait. Where one must, it holds its GPU idle for at most this many seconds.
+PATIENCE = 300
+
+
+class RunJob(Checkpointable):
+    """Holds the settings as they were at submission, so that an edit to a YAML file changes no queued job."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.settings: dict[str, Any] = plan.config.settings()
+        self.folder, self.stages = plan.folder, to_compute(plan)
+
+    def __call__(self) -> None:
+        os.environ["HF_HUB_OFFLINE"] = "1"  # the weights were fetched at submission, and a firewall may never answer
+        job = our_job(JobEnvironment().job_id, self.stages)
+        requeue: Any = signal.getsignal(signal.SIGUSR2)  # submitit's own handler, which would not wait for a checkpoint
+        try:
+            with stopped_by(signal.SIGUSR2, signal.SIGTERM), heartbeat([self.folder]):
+                self._run(job)
+        except Stopped as stop:
+            signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+            write_status(self.folder, Status(state="queued", job=job))
+            if stop.number == signal.SIGTERM:  # SLURM requeues a preempted job itself, and a cancelled one stays so
+                sys.exit(143)
+            try:
+                requeue(stop.number, None)
+            except UncompletedJobError:
+                self._fail(job, "It ran out of time too often. Raise hydra.launcher.timeout_min, and submit it again.")
+        except Exception as error:
+            self._fail(job, reason_for(error))
+
+    def _run(self, job: Job) -> None:
+        config = Config.model_validate(self.settings)
+        plan = plan_run(config, Tasks().load(config))
+        if plan.folder != self.folder:
+            raise UserError("Its data, its weights or gipl itself changed while it was queued. Submit it again.")
+        with claim(plan.folder, PATIENCE):
+            show_result(plan, experiment.run(plan, PATIENCE, job))
+
+    def _fail(self, job: Job, reason: str) -> None:
+        write_status(self.folder, Status(state="failed", error=reason, job=job))
+        sys.exit(f"Error: {reason}")  # so that SLURM, too, shows the job as failed

@@ -1,0 +1,81 @@
+"""The callback that lets a stage stop after any step, and later go on as if it had not.
+
+Lightning's checkpoints are pickles of the whole model, and resume exactly only between epochs, which here are hours.
+"""
+
+import signal
+import time
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+import torch
+from pytorch_lightning import Callback, LightningModule, Trainer
+from torch import Tensor
+from torch.optim.lr_scheduler import LambdaLR
+
+from gipl.stopping import STOPS
+from gipl.training.datamodule import SupportData
+
+
+class Resume(Callback):
+    """Calls `save` with what has been learned: every `seconds`, between rounds, and before a signal takes effect."""
+
+    def __init__(self, data: SupportData, save: Callable[[dict[str, Tensor]], None], seconds: float) -> None:
+        self.data, self.save, self.seconds = data, save, seconds
+        self.saved_at = time.monotonic()
+        self.handlers = {number: signal.getsignal(number) for number in STOPS}  # before Lightning adds its own
+        self.held: int | None = None
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        resumed = self.data.state.resumed
+        if not resumed:
+            return
+        optimizer, taken = trainer.optimizers[0], self.data.state.step % self.data.recipe.steps
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in resumed.items():
+            kind, _, name = key.partition("/")
+            if kind == "weights":
+                pl_module.get_parameter(name).data.copy_(tensor)
+            else:
+                moments.setdefault(int(name), {})[kind] = tensor
+        resumed.clear()
+        if taken:  # a new round starts its optimiser afresh
+            optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
+            schedule = cast(LambdaLR, trainer.lr_scheduler_configs[0].scheduler)
+            schedule.last_epoch = taken
+            for group, rate, factor in zip(optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, strict=True):
+                group["lr"] = rate * factor(taken)
+
+    def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        for number in STOPS:
+            signal.signal(number, self._hold)
+
+    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+        seeds = np.random.SeedSequence([self.data.seed, self.data.state.step, trainer.global_rank])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))  # dropout must not depend on where the process began
+
+    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        held, last_round = self.held, trainer.current_epoch + 1 == trainer.max_epochs
+        due = time.monotonic() - self.saved_at >= self.seconds or (trainer.is_last_batch and not last_round)
+        if trainer.is_global_zero and (held or due):
+            learned = {f"weights/{name}": p.data for name, p in pl_module.named_parameters() if p.requires_grad}
+            for index, moments in trainer.optimizers[0].state_dict()["state"].items():
+                learned.update({f"{kind}/{index}": tensor for kind, tensor in moments.items()})
+            self.save(learned)
+            self.saved_at = time.monotonic()
+        if held and trainer.is_global_zero:
+            self._release()
+
+    def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        self._release()
+
+    def _hold(self, number: int, _: object) -> None:
+        self.held = self.held or number
+        signal.signal(signal.SIGINT, self.handlers[signal.SIGINT])  # a second Ctrl-C does not wait for the step
+
+    def _release(self) -> None:
+        for number, handler in self.handlers.items():
+            signal.signal(number, handler)
+        if self.held:
+            signal.raise_signal(self.held)

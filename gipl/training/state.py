@@ -1,0 +1,57 @@
+"""How far a stage has come, and the checkpoint that holds this: safetensors with a JSON header, never a pickle."""
+
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import torch
+from pydantic import TypeAdapter
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from gipl.detectors.tensors import Candidates
+from gipl.files import whole
+from gipl.runs.curves import Point
+from gipl.runs.labels import Labels
+from gipl.terminal import say
+
+_HEADER = TypeAdapter(tuple[list[Point], list[Labels]])
+
+
+@dataclass
+class StageState:
+    curve: list[Point] = field(default_factory=list)  # one for each step taken
+    labels: list[Labels] = field(default_factory=list)  # of each round begun
+    anchors: list[Candidates] = field(default_factory=list)  # what the labeller remembers of the first round
+    resumed: dict[str, Tensor] = field(default_factory=dict)  # weights and optimiser state, until they are in place
+
+    @property
+    def step(self) -> int:
+        return len(self.curve)
+
+
+def write_checkpoint(path: Path, state: StageState, learned: dict[str, Tensor]) -> None:
+    tensors = dict(learned)
+    for index, anchor in enumerate(state.anchors):
+        tensors[f"boxes/{index}"], tensors[f"scores/{index}"] = anchor.boxes, anchor.scores
+    tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with suppress(FileNotFoundError), whole(path) as draft:  # a process that finishes the stage first removes drafts
+        draft.write_bytes(save(tensors, {"state": _HEADER.dump_json((state.curve, state.labels)).decode()}))
+
+
+def read_checkpoint(path: Path) -> StageState:
+    """The state in the checkpoint or, without one, that of a stage not yet begun."""
+    try:
+        with safe_open(path, "pt") as file:
+            curve, labels = _HEADER.validate_json(file.metadata()["state"])
+            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  # not a dict
+    except FileNotFoundError:
+        return StageState()
+    except (SafetensorError, ValueError):
+        say(f"The checkpoint {path} is damaged, so its stage starts again.", "yellow")
+        return StageState()
+    anchors: list[Candidates] = []
+    while (boxes := tensors.pop(f"boxes/{len(anchors)}", None)) is not None:
+        anchors.append(Candidates(boxes, tensors.pop(f"scores/{len(anchors)}"), torch.empty(len(boxes), 0)))
+    return StageState(curve, labels, anchors, tensors)
