@@ -17,6 +17,10 @@ from gipl.runs.plan import plan_run
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
+# No test may reach the real W&B: they are offline, and the address is one where nothing listens.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
+os.environ.pop("WANDB_API_KEY", None)
+
 DETECTORS = sorted(path.stem for path in (HOME / "conf" / "detector").glob("*.yaml"))
 
 
@@ -26,12 +30,25 @@ def _in_an_empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def shared():
+def need():
+    """Skip a test for want of something, but never in CI."""
+
+    def check(present, what):
+        if not present:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+        return present
+
+    return check
+
+
+@pytest.fixture(scope="session")
+def shared(need):
     folder = os.environ.get("GIPL_SHARED")
-    if folder and (Path(folder) / "data").is_dir():
-        return Path(folder) / "data"
-    reason = "needs the real datasets: set GIPL_SHARED to the absolute path of the folder that holds data/"
-    return pytest.fail(reason) if os.environ.get("CI") else pytest.skip(reason)
+    need(
+        folder and (Path(folder) / "data").is_dir(),
+        "the real datasets: set GIPL_SHARED to the absolute path of the folder that holds data/",
+    )
+    return Path(folder) / "data"
 
 
 @pytest.fixture(scope="session")

@@ -8,19 +8,10 @@ from pathlib import Path
 import pytest
 import tiny
 from oracle import pycocotools_scores
+from outcomes import OUTCOME, outcome, results
 
 from gipl.cli import main
 from gipl.launch import HOME
-
-OUTCOME = ("model/changes.safetensors", "predictions.json")
-
-
-def outcome(run, names=OUTCOME):
-    return [(run / name).read_bytes() for name in names]
-
-
-def results():
-    return [tiny.read(path) for path in sorted(Path("outputs").glob("*/result.json"))]
 
 
 def test_a_run_leaves_the_files_of_the_contract(train, data):

@@ -24,7 +24,7 @@ SIDE = 1024
 SECONDS_TO_FINISH = 60  # less than a job's warning of its time limit
 
 
-def _wandb() -> Any:
+def import_wandb() -> Any:
     os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or even an offline run would report to W&B's makers
     os.environ.setdefault("WANDB_SILENT", "true")
     import wandb
@@ -38,7 +38,7 @@ def check_key(logger: LoggerConfig) -> None:
         return
     remedy = "Run `wandb login`, or keep the logs for later with WANDB_MODE=offline."
     try:
-        logged_in = _wandb().login(verify=True, prompt=False)
+        logged_in = import_wandb().login(verify=True, prompt=False)
     except Exception as error:  # W&B's own errors, and those of its HTTP client
         raise UserError(f"W&B cannot be used: {cause(error)} {remedy}") from error
     if not logged_in:
@@ -55,7 +55,7 @@ def group_of(logger: LoggerConfig, output: Path) -> str:
 
 
 def open_run(logger: LoggerConfig, output: Path, name: str, job_type: str, config: dict[str, Any]) -> Any:
-    wandb = _wandb()
+    wandb = import_wandb()
     settings = wandb.Settings(
         console="off",
         disable_git=True,
@@ -187,5 +187,5 @@ def _overlays(images: Sequence[Image], boxes: list[dict[str, Any]], categories: 
         picture = load_image(image)
         picture.thumbnail((SIDE, SIDE))
         overlay = {source: {"box_data": drawn, "class_labels": names} for source, drawn in layers.items()}
-        pictures.append(_wandb().Image(picture, caption=image.name, boxes=overlay, file_type="jpg"))
+        pictures.append(import_wandb().Image(picture, caption=image.name, boxes=overlay, file_type="jpg"))
     return pictures

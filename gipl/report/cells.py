@@ -1,0 +1,108 @@
+"""A cell is the runs that differ only in their seed. This finds the cells of a study, and what each one says."""
+
+import math
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from gipl.report.entries import Entry, Measured, Settings
+
+FIRST = ("dataset", "detector", "shot", "shots", "branch", "threshold", "lora", "lora.rank")
+WORDS = ("", "zero_shot", "finetune", "pseudo", "auto", "direct", "after_finetune")  # in the order of a paper's rows
+
+Quantity = Callable[[Measured], float | None]
+
+
+@dataclass(frozen=True)
+class Summary:
+    mean: float | None
+    spread: float | None  # the sample standard deviation
+    n: int
+    gaps: str = ""  # the runs that belong here and have no value
+    signed: bool = False
+    digits: int = 1
+
+    def text(self, plus_minus: str = "±") -> str:
+        if self.mean is None:
+            return self.gaps
+        number = f"{round(self.mean, self.digits) + 0.0:{'+' if self.signed else ''},.{self.digits}f}"
+        spread = "" if self.spread is None else f" {plus_minus} {self.spread:,.{self.digits}f}"
+        return f"{number}{spread} (n={self.n}{'; ' if self.gaps else ''}{self.gaps})"
+
+
+def varying(settings: Sequence[Settings]) -> list[str]:
+    """The keys whose values differ, but not those that merely follow their group's choice, as a rate its detector."""
+    keys = dict.fromkeys([*FIRST, *(key for one in settings for key in one)])
+    found = []
+    for key in keys:
+        group = key.partition(".")[0]
+        pairs = {(one.get(group), one[key]) for one in settings if key in one}
+        follows = key not in FIRST and group in FIRST and len(pairs) == len({choice for choice, _ in pairs})
+        if len({value for _, value in pairs}) > 1 and not follows:
+            found.append(key)
+    return found
+
+
+def in_order(values: Iterable[str]) -> list[tuple[int, float, str]]:
+    """A sort key that puts 5 before 10, and a baseline before what is compared with it."""
+
+    def one(value: str) -> tuple[int, float, str]:
+        if value in WORDS:
+            return 0, WORDS.index(value), ""
+        try:
+            return (1, number, value) if math.isfinite(number := float(value)) else (2, 0, value)
+        except ValueError:
+            return 2, 0, value
+
+    return [one(value) for value in values]
+
+
+def group_by(entries: Iterable[Entry], keys: Sequence[str]) -> dict[tuple[str, ...], list[Entry]]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[tuple(entry.settings.get(key, "") for key in keys)].append(entry)
+    return {values: groups[values] for values in sorted(groups, key=in_order)}
+
+
+def metric(name: str, class_name: str | None = None) -> Quantity:
+    return lambda model: (model.metrics if class_name is None else model.metrics["per_class"][class_name])[name]
+
+
+def summarise(cell: Sequence[Entry], quantity: Quantity, digits: int = 1) -> Summary:
+    models = _models(cell)
+    values = [quantity(entry.measured) for entry in models if entry.measured]
+    return _summary(values, [_gap(entry) for entry in models if not entry.measured], False, digits)
+
+
+def difference(cell: Sequence[Entry], quantity: Quantity) -> Summary:
+    """Each run less the plain fine-tune of its own seed, so that the luck of the draw cancels."""
+    models = _models(cell)
+    if not any(entry.baseline for entry in models):
+        return Summary(None, None, 0)
+    pairs = [(quantity(e.measured), quantity(e.baseline)) for e in models if e.measured and e.baseline]
+    gaps = [
+        "unpaired" if entry.measured else _gap(entry) for entry in models if not (entry.measured and entry.baseline)
+    ]
+    return _summary([own - base for own, base in pairs if own is not None and base is not None], gaps, True, 1)
+
+
+def _models(cell: Sequence[Entry]) -> list[Entry]:
+    """Each model once: seeds that share a run, as those of zero-shot do, are no evidence of a small spread."""
+    return list({entry.identity.model: entry for entry in reversed(cell)}.values())
+
+
+def _gap(entry: Entry) -> str:
+    return "unscored" if entry.status.state == "finished" else entry.status.state
+
+
+def _summary(found: Sequence[float | None], gaps: Sequence[str], signed: bool, digits: int) -> Summary:
+    values = [value for value in found if value is not None]
+    return Summary(
+        mean=statistics.fmean(values) if values else None,
+        spread=statistics.stdev(values) if len(values) > 1 else None,
+        n=len(values),
+        gaps=", ".join(f"{count} {gap}" for gap, count in sorted(Counter(gaps).items())),
+        signed=signed,
+        digits=digits,
+    )

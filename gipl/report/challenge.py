@@ -1,0 +1,46 @@
+"""The score of the cross-domain few-shot challenge that GiPL entered."""
+
+from collections.abc import Iterator, Sequence
+
+from gipl.report.cells import group_by, metric, summarise
+from gipl.report.entries import Entry
+from gipl.report.methods import Methods, spelled, without
+from gipl.report.tables import Table, Value
+
+DATASETS = ("ruod", "carpk", "cardd")
+WEIGHTS = {"1": 2, "5": 1, "10": 1}  # of the mean over the datasets, by shots
+NINE = [(dataset, shots) for dataset in DATASETS for shots in WEIGHTS]
+
+
+def challenge_table(methods: Methods) -> Iterator[Table]:
+    """One row for each method that has all nine cells or, where each dataset has a method of its own, one for all."""
+    entries = [entry for entry in methods.entries if _place(entry) in NINE]
+    keys = without(methods.context, ["dataset", "shots"])
+    candidates = [
+        (", ".join([methods.name(group[0].settings), *spelled(group[0].settings, keys)]), group)
+        for group in group_by(entries, [*keys, *methods.keys]).values()
+    ]
+    rows = [row for name, group in candidates if (row := _row(name, group, methods))]
+    asked = [entry for entry in entries if entry.identity.model not in entry.identity.before.values()]
+    if not rows and (row := _row("each dataset's own method", asked, methods)):
+        rows = [row]
+    if rows:
+        header = ["method", *(f"{dataset} {shots}" for dataset, shots in NINE), "score"]
+        note = "Twice the mean AP at 1 shot, plus the means at 5 and at 10. It needs every run of its nine cells."
+        yield Table("challenge", "The challenge score", header, rows, note)
+
+
+def _place(entry: Entry) -> tuple[str, str]:
+    return entry.identity.dataset.lower(), entry.settings["shots"]
+
+
+def _row(name: str, entries: Sequence[Entry], methods: Methods) -> list[Value] | None:
+    cells = group_by(entries, [*methods.context, *methods.keys]).values()
+    if sorted(_place(cell[0]) for cell in cells) != sorted(NINE):
+        return None
+    scores = {_place(cell[0]): summarise(cell, metric("AP"), digits=2) for cell in cells}
+    whole = [
+        WEIGHTS[shots] * cell.mean for (_, shots), cell in scores.items() if cell.mean is not None and not cell.gaps
+    ]
+    total = sum(whole) / len(DATASETS) if len(whole) == len(NINE) else "incomplete"
+    return [name, *(scores[place] for place in NINE), total]

@@ -1,0 +1,83 @@
+"""From the results in an output folder to the files of its report."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from gipl.report import views
+from gipl.report.challenge import challenge_table
+from gipl.report.entries import Study, read_study
+from gipl.report.latex import write_latex
+from gipl.report.methods import Methods
+from gipl.report.page import write_page
+from gipl.report.plots import Chart, save_chart
+from gipl.report.spreadsheet import write_csv
+from gipl.report.tables import cell_table, class_table, run_table, text
+from gipl.terminal import command, counted, say, show_table
+
+MOST_CHARTS = 6  # of each kind; the tables hold every figure
+OPTIONAL = ("methods.csv", "lora.csv", "thresholds.csv", "challenge.csv")
+OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("thresholds", "weights") for ending in ("png", "pdf")]
+
+
+def report(output: Path, metric: str, wandb: bool) -> None:
+    study, folder = read_study(output), output / "report"
+    methods = Methods(study)
+    shown = [
+        *challenge_table(methods),
+        *views.shots_by_method(methods, metric),
+        *views.lora_table(methods, metric),
+        *views.threshold_table(methods, metric),
+        cell_table(study, metric),
+    ]
+    tables = [*shown, *([classes] if (classes := class_table(study)).rows else [])]
+    possible = [*views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
+    charts = dict(_named(possible, folder))
+    notes = list(_notes(study, len(possible) - len(charts)))
+
+    for stale in (path for pattern in (*OPTIONAL, *OPTIONAL_CHARTS) for path in folder.glob(pattern)):
+        stale.unlink(missing_ok=True)
+    for png, chart in charts.items():
+        save_chart(chart, png)
+    for table in (*shown, classes, runs := run_table(study)):
+        write_csv(table, folder / f"{table.name}.csv")
+    write_latex(tables, folder / "report.tex")
+    write_page(study, tables, charts, notes, folder / "report.html")
+
+    for table in shown:
+        show_table(table.title, table.header, [[text(value) for value in row] for row in table.rows])
+        if table.note:
+            say(table.note, "dim")
+    for note in ("", *notes):
+        say(note, "yellow")
+    say(f"Page: {folder / 'report.html'}\nCSV, LaTeX{' and plots' if charts else ''}: {folder}")
+    if wandb:
+        from gipl.report.dashboard import send_summary
+
+        send_summary(study, [*tables, runs], charts)
+
+
+def _named(charts: Sequence[Chart], folder: Path) -> Iterator[tuple[Path, Chart]]:
+    counts: Counter[str] = Counter()
+    for chart in charts:
+        counts[chart.kind] += 1
+        if counts[chart.kind] <= MOST_CHARTS:
+            yield folder / f"{chart.kind}-{counts[chart.kind]}.png", chart
+
+
+def _notes(study: Study, undrawn: int) -> Iterator[str]:
+    for label, test in {entry.settings["dataset"]: entry.identity for entry in study.entries}.items():
+        images = counted(test.scored_images, f"{test.scored_split} image")
+        yield f"{label}: {images}, at up to {test.max_detections} detections."
+    if any(request.config["dataset"]["format"] == "demo" for request in study.requests):
+        yield "The demo's data is synthetic. Its scores say nothing about real images."
+    if unfinished := len({entry.folder for entry in study.entries} - set(study.results)):
+        yield f"No result yet for {counted(unfinished, 'run')}. See why: {command('gipl', 'status', study.output)}"
+    if study.outdated:
+        names = ", ".join(folder.name for folder in study.outdated[:3]) + (" and more" if study.outdated[3:] else "")
+        yield (
+            f"Left out, since the train data, prompts or weights have changed for a later run with the same settings: "
+            f"{counted(len(study.outdated), 'run')} ({names})."
+        )
+    if undrawn:
+        yield f"Not drawn, past {MOST_CHARTS} of a kind: {counted(undrawn, 'plot')}. The tables hold their scores."

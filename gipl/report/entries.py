@@ -1,0 +1,155 @@
+"""The runs of a study as the report sees them: settings, a seed, and scores or the reason why there are none."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from gipl.runs.plan import Identity
+from gipl.runs.result import Result, read_result
+from gipl.runs.status import Status, statuses
+from gipl.runs.study import Request, read_requests
+from gipl.terminal import counted
+
+# These change no score, or are what the dataset's label stands for.
+UNSHOWN = (
+    *("seed", "output_dir", "data_dir", "dry_run", "logger", "eval", "train.save_every"),
+    *("dataset.root", "dataset.format", "detector._target_", "threshold.score"),
+)
+
+Settings = dict[str, str]
+
+
+@dataclass(frozen=True)
+class Measured:
+    """What is known of one model on one set of scored images."""
+
+    metrics: Mapping[str, Any]
+    trainable_weights: int
+    pseudo_boxes: int | None  # in its last round
+
+
+@dataclass(frozen=True)
+class Entry:
+    settings: Settings
+    seed: int
+    folder: Path
+    identity: Identity
+    status: Status
+    measured: Measured | None
+    baseline: Measured | None  # the plain fine-tune on the same support set, with the same seed
+
+
+@dataclass(frozen=True)
+class Study:
+    output: Path
+    requests: Sequence[Request]
+    results: Mapping[Path, Result]
+    entries: Sequence[Entry]  # one for each combination of settings and seed that was asked for
+    before: Sequence[Entry]  # the earlier models that those runs scored, under the settings that would make them
+    outdated: Sequence[Path]  # runs whose place a later one took, as after a change of labels
+
+
+def read_study(output: Path) -> Study:
+    requests = read_requests(output)
+    found = statuses(dict.fromkeys(output / request.folder for request in requests))
+    results = {folder: read_result(folder) for folder, status in found.items() if status.state == "finished"}
+    known = dict(pair for result in results.values() for pair in _measured(result))
+    labels = _dataset_labels([request.identity for request in requests])
+
+    def entry(settings: Settings, seed: int, folder: Path, identity: Identity) -> Entry:
+        baseline = known.get(identity.baseline or "") if identity.baseline != identity.model else None
+        return Entry(settings, seed, folder, identity, found[folder], known.get(identity.model), baseline)
+
+    asked = []
+    for request in requests:
+        settings = {**_settings(request.config), "dataset": labels[_scored_on(request.identity)]}
+        made = entry(settings, request.config["seed"], output / request.folder, request.identity)
+        asked.append((made, request.config["dataset"]["root"] or ""))
+    entries = _current(asked)
+    before = [
+        entry(_settings_before(e.settings, name), e.seed, e.folder, e.identity.model_copy(update={"model": model}))
+        for e in entries
+        for name, model in e.identity.before.items()
+    ]
+    in_use = {entry.identity.model for entry in entries}
+    outdated = {entry.folder: None for entry, _ in asked if entry.identity.model not in in_use and entry.measured}
+    return Study(output, requests, results, entries, before, list(outdated))
+
+
+def _measured(result: Result) -> Iterator[tuple[str, Measured]]:
+    boxes = result["rounds"][-1]["pseudo_boxes"] if result["rounds"] else None
+    for name, metrics in result["baselines"].items():
+        yield (
+            result["identity"]["before"][name],
+            Measured(metrics, metrics["trainable_weights"], boxes if name == "start" else None),
+        )
+    if result["metrics"]:
+        yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], boxes)
+
+
+def _settings(config: Mapping[str, Any]) -> Settings:
+    """Each key with its value as text. A group's choice is under the group's name."""
+    flat = {}
+    for group, values in config.items():
+        for key, value in values.items() if isinstance(values, dict) else [("name", values)]:
+            name = group if key == "name" else f"{group}.{key}"
+            if name not in UNSHOWN and group not in UNSHOWN:
+                flat[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    score = config["threshold"]["score"]
+    return {**flat, "threshold": "auto" if score is None else str(score)}
+
+
+def _settings_before(settings: Settings, name: str) -> Settings:
+    keeps_adapters = name == "finetune" and settings["lora"] == "direct"
+    branch = settings["branch"] if name == "start" else name
+    return {**settings, "branch": branch, "lora.rank": settings["lora.rank"] if keeps_adapters else "0"}
+
+
+def _scored_on(identity: Identity) -> tuple[str, str, int]:
+    return identity.dataset, identity.scored, identity.max_detections
+
+
+def _dataset_labels(identities: Sequence[Identity]) -> dict[tuple[str, str, int], str]:
+    """The dataset's name and, where that is not enough, what tells its scored images or caps apart."""
+    by_name: dict[str, dict[tuple[str, str, int], Identity]] = defaultdict(dict)
+    for identity in identities:
+        by_name[identity.dataset][_scored_on(identity)] = identity
+    labels = {}
+    for name, tests in by_name.items():
+        for key, test in tests.items():
+            details = []
+            if len({other.scored for other in tests.values()}) > 1:
+                details.append(f"{counted(test.scored_images, test.scored_split + ' image')}, {test.scored[:6]}")
+            if len({other.max_detections for other in tests.values()}) > 1:
+                details.append(f"cap {test.max_detections}")
+            labels[key] = f"{name} ({', '.join(details)})" if details else name
+    return labels
+
+
+def _current(asked: Sequence[tuple[Entry, str]]) -> list[Entry]:
+    """The latest entry for each seed of each cell. `asked` has each entry with its dataset's root, the latest last.
+
+    Runs from before and after a change to the train labels, prompts or weights must not be averaged.
+    """
+
+    def cell(entry: Entry) -> tuple[tuple[str, str], ...]:
+        return tuple(entry.settings.items())
+
+    latest = {(cell(entry), root): entry.identity.origin for entry, root in asked}
+    asked = [(entry, root) for entry, root in asked if entry.identity.origin == latest[cell(entry), root]]
+    # Two folders with one name and one test split can still hold different train labels.
+    origins = {cell(entry): entry.identity.origin for entry, _ in asked}
+    twins = {entry.settings["dataset"] for entry, _ in asked if entry.identity.origin != origins[cell(entry)]}
+
+    current: dict[object, Entry] = {}
+    for entry, root in asked:
+        if entry.settings["dataset"] in twins:
+            entry = replace(entry, settings={**entry.settings, "dataset": f"{entry.settings['dataset']} in {root}"})
+        earlier = current.get((cell(entry), entry.seed))
+        as_good = earlier and earlier.identity.model == entry.identity.model and earlier.status.state == "finished"
+        if not as_good or entry.status.state == "finished":
+            current[cell(entry), entry.seed] = entry
+    return list(current.values())

@@ -1,0 +1,153 @@
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+import tiny
+from outcomes import everything, leftovers, results, trained
+
+from gipl.cli import main
+
+GIPL = [sys.executable, "-m", "gipl"]
+SLURM = ["hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2"]
+ONE_THREAD = {"OMP_NUM_THREADS": "1"}
+
+
+class Cluster:
+    def __init__(self, folder):
+        self.inside = folder / "in"
+
+    def start(self, *command):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen([self.inside, *command], env=os.environ | ONE_THREAD, start_new_session=True, **pipes)
+
+    def run(self, *command, code=0):
+        with self.start(*command) as process:
+            said = process.communicate(timeout=300)[0]
+        assert process.returncode == code, said
+        return said
+
+
+@pytest.fixture
+def cluster(shared, need):
+    need(shutil.which("slurmctld") and os.geteuid() == 0, "root, and the SLURM packages that .ci/run installs")
+    scripts = shared.parent / "slurm"
+    with tempfile.TemporaryDirectory() as folder:  # a short path, for its sockets
+        try:
+            subprocess.run(["bash", scripts / "up.sh", folder], check=True)
+            yield Cluster(Path(folder))
+        finally:
+            subprocess.run(["bash", scripts / "down.sh", folder], check=True)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 240
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return found
+
+
+def in_round(seed):
+    """The id of this seed's job, once it is training on pseudo-labels."""
+    for path in Path().glob(f"*/*seed{seed}_*/status.json"):
+        if (status := tiny.read(path)).get("progress", "").startswith("Training round"):
+            return status["job"]["id"]
+    return None
+
+
+def test_a_timed_out_and_a_preempted_job_resume_in_their_rounds(cluster, tiny_run):
+    sweep, output = ["train", "-m", *tiny_run("seed=0,1", "train.steps=150")], "my $(study) é"
+    with cluster.start(*GIPL, *sweep, *SLURM, f"output_dir={output}") as terminal:
+        timed_out, preempted = wait_for(lambda: all(jobs := [in_round(0), in_round(1)]) and jobs)
+        os.killpg(terminal.pid, signal.SIGHUP)  # the user closes it
+    assert "2 runs: 2 running" in cluster.run(*GIPL, "status", output)
+    cluster.run("scancel", "--signal=USR2", timed_out)
+    wait_for(lambda: cluster.run("squeue", "-h", "-j", timed_out, "-o", "%T").strip() != "RUNNING")
+    cluster.run("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")
+    wait_for(lambda: cluster.run("squeue", "-h", "-j", preempted, "-o", "%T").strip() != "RUNNING")
+    assert "2 runs: 2 queued" in cluster.run(*GIPL, "status", output)
+
+    cluster.run(*GIPL, *sweep, "output_dir=undisturbed")
+    assert "Submitted" not in cluster.run(*GIPL, *sweep, *SLURM, f"output_dir={output}")
+    assert everything(output) == everything("undisturbed")
+    for result in results(output):
+        warmup, rounds = result["stages"]
+        assert warmup["reused"]
+        assert 0 < rounds["resumed_at"] < rounds["steps"]
+    logs = sorted(path.read_text() for path in Path(output).glob("*/run.log"))
+    assert sorted((log.count("by SIGUSR2"), log.count("by SIGTERM")) for log in logs) == [(0, 1), (1, 0)]
+    assert leftovers(output) == []
+
+
+def test_six_results_come_from_two_fine_tunes_and_no_job_waits(cluster, tiny_run):
+    sweep = tiny_run("branch=finetune", "shots=1,5", "lora.rank=0,4,8")
+    limits = ["hydra.launcher.partition=debug", "hydra.launcher.array_parallelism=2", "hydra.launcher.timeout_min=7"]
+    said = cluster.run(*GIPL, "train", "-m", *sweep, *SLURM, *limits, "hydra.launcher.account=lab")
+    assert "Submitted 2 runs as job 1." in said
+    assert "Submitted 4 runs as job " in said
+    assert (len(results()), len(trained("outputs", "finetune"))) == (6, 2)
+    assert not any("Waiting" in path.read_text() for path in Path("outputs").glob("*/run.log"))
+    job = cluster.run("scontrol", "show", "job", "1_0")
+    wanted = ("Partition=debug", "Account=lab", "TimeLimit=00:07:00", "Throttle=2", "MinMemoryNode=2G", "gpu:1")
+    assert [words for words in wanted if words not in job] == []
+
+
+def test_jobs_that_fail_or_vanish_are_all_listed_and_the_others_finish(cluster, tiny_run):
+    sweep = ["train", "-m", *tiny_run("branch=finetune", "detector.lr=1e30,1e-4,2e-4"), *SLURM]
+    with cluster.start(*GIPL, *sweep, "hydra.launcher.array_parallelism=2") as terminal:
+        wait_for(lambda: len(list(Path("outputs").glob("*/status.json"))) == 3)
+        cluster.run("scancel", "1_2")
+        said = terminal.communicate(timeout=300)[0]
+    assert terminal.returncode == 1
+    assert all(words in said for words in ("2 of 3 runs did not", "not finite", "job 1_2 ended", "1_0_0_log.out"))
+    assert len(results()) == 1
+    assert "3 runs: 1 finished, 2 failed" in cluster.run(*GIPL, "status", "outputs")
+    wait_for(lambda: cluster.run("squeue", "-h", "-t", "all", "-j", "1_0", "-o", "%T").strip() == "FAILED")
+
+
+def test_a_single_run_is_submitted_and_a_later_sweep_waits_for_its_stage(cluster, tiny_run, data):
+    assert "invalid partition" in cluster.run(
+        *GIPL, "train", *tiny_run(), *SLURM, "hydra.launcher.partition=nowhere", code=1
+    )
+    held = [*SLURM, "hydra.launcher.wait=false", "+hydra.launcher.additional_parameters.hold=true"]
+    first = cluster.run(*GIPL, "train", *tiny_run("branch=finetune"), *held).split("as job ")[1].split(".")[0]
+    assert list(Path("outputs").glob("*/run.log")) == []
+    assert f", after {first}." in cluster.run(*GIPL, "train", *tiny_run("branch=finetune", "lora.rank=2"), *held)
+
+    tiny.edit(data / "annotations/test.json", lambda file: file["annotations"].pop())
+    cluster.run("scontrol", "release", first)
+    wait_for(lambda: "changed while it was queued" in cluster.run(*GIPL, "status", "outputs"))
+    assert results() == []
+
+
+@pytest.mark.parametrize(
+    ("overrides", "said"),
+    [
+        (["hydra.launcher.partition=gpu"], "Add hydra/launcher=slurm"),
+        (["hydra/launcher=submitit_slurm"], "Use hydra/launcher=slurm"),
+        (["hydra/launcher=slurm", "hydra.launcher.tasks_per_node=2"], "set train.devices"),
+        (["hydra/launcher=slurm", "hydra.launcher.gpus_per_node=2"], "Set train.devices=2"),
+        (["hydra/launcher=slurm", "hydra.launcher.timeout_min=0"], "timeout_min=0 is not valid"),
+        (["hydra/launcher=slurm", "hydra.launcher.account='a\ntouch x'"], "is not valid"),
+        (["hydra/launcher=slurm", "+hydra.launcher.additional_parameters.nodes=2"], "sets --nodes itself"),
+        (["hydra/launcher=slurm", "output_dir=100%j"], "Choose an output_dir without them"),
+        (["hydra/launcher=slurm"], "no sbatch"),
+    ],
+)
+def test_a_sweep_that_cannot_be_submitted_gets_one_message(tiny_run, refusal, monkeypatch, overrides, said):
+    monkeypatch.setenv("PATH", "")
+    assert said in refusal("train", *tiny_run(*overrides))
+    assert not list(Path().rglob("status.json"))
+
+
+def test_a_dry_run_submits_nothing(tiny_run, capsys, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    main(["train", "-m", *tiny_run("seed=0,1"), *SLURM, "dry_run=true"])
+    assert "2 runs: 0 finished" in capsys.readouterr().out
+    assert not Path("outputs").exists()
