@@ -3,7 +3,7 @@
 import time
 
 from gipl.runs.curves import read_curves, write_curves
-from gipl.runs.folder import export_labels, export_rounds, running, write_previews
+from gipl.runs.folder import export_labels, export_rounds, running, tidy_up, write_previews
 from gipl.runs.plan import Plan
 from gipl.runs.result import Result, read_result, write_result
 from gipl.runs.status import Job, is_finished
@@ -28,6 +28,7 @@ def run(plan: Plan, patience: float, job: Job | None = None) -> Result:
         else:
             with running(plan.folder, job):
                 result = _compute(plan, patience, tracker)
+        tidy_up(plan.folder)
         tracker.finish(result)
     return result
 

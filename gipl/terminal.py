@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
@@ -43,15 +44,18 @@ def command(*words: object) -> str:
     return shlex.join(str(word) for word in words)
 
 
-def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
+def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], left: bool = False) -> None:
+    """On a narrow terminal a cell wraps between its words, and in a file never. A number is never cut."""
     table = Table(box=box.SIMPLE_HEAD)
-    for index, name in enumerate(header):
-        table.add_column(name, justify="right" if index else "left", overflow="fold")
+    for index, column in enumerate(zip(header, *rows, strict=True)):
+        pieces = " ".join(column).split() if console.is_terminal else column
+        least = max(map(cell_len, pieces), default=0)
+        table.add_column(column[0], justify="left" if left or not index else "right", min_width=least)
     say(f"\n{title}", "bold")
     for row in rows:
         table.add_row(*row)
         log.info(", ".join(f"{name} {cell}".strip() for name, cell in zip(header, row, strict=True)))
-    console.print(table, width=None if console.is_terminal else 200)
+    console.print(table, crop=False)
 
 
 @contextmanager

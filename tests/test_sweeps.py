@@ -68,7 +68,7 @@ def test_a_sweep_killed_ten_times_ends_as_an_undisturbed_one(tiny_run, processes
     assert finished[0] == 0 < finished[-1], "the kills should be spread over the sweep"
     main(sweep)
     assert everything("outputs") == everything("undisturbed")
-    assert [path for path in leftovers("outputs") if "sweeps" not in path.parts] == []
+    assert leftovers("outputs") == []
 
 
 @pytest.mark.parametrize("target", [main, run_with_useless_locks], ids=["locks", "locks that do nothing"])

@@ -13,19 +13,17 @@ NINE = [(dataset, shots) for dataset in DATASETS for shots in WEIGHTS]
 
 
 def challenge_table(methods: Methods) -> Iterator[Table]:
-    """One row for each method that has all nine cells or, where each dataset has a method of its own, one for all."""
+    """A score for each method that has all nine cells or, where each dataset has its own method, one for all."""
     entries = [entry for entry in methods.entries if _place(entry) in NINE]
     keys = without(methods.context, ["dataset", "shots"])
     candidates = [
         (", ".join([methods.name(group[0].settings), *spelled(group[0].settings, keys)]), group)
         for group in group_by(entries, [*keys, *methods.keys]).values()
     ]
-    rows = [row for name, group in candidates if (row := _row(name, group, methods))]
+    rows = [row for name, group in candidates for row in _rows(name, group, methods)]
     asked = [entry for entry in entries if entry.identity.model not in entry.identity.before.values()]
-    if not rows and (row := _row("each dataset's own method", asked, methods)):
-        rows = [row]
-    if rows:
-        header = ["method", *(f"{dataset} {shots}" for dataset, shots in NINE), "score"]
+    if rows := rows or _rows("each dataset's own method", asked, methods):
+        header = ["method", "dataset", *(f"{shots}-shot AP" for shots in WEIGHTS), "score"]
         note = "Twice the mean AP at 1 shot, plus the means at 5 and at 10. It needs every run of its nine cells."
         yield Table("challenge", "The challenge score", header, rows, note)
 
@@ -34,13 +32,16 @@ def _place(entry: Entry) -> tuple[str, str]:
     return entry.identity.dataset.lower(), entry.settings["shots"]
 
 
-def _row(name: str, entries: Sequence[Entry], methods: Methods) -> list[Value] | None:
+def _rows(name: str, entries: Sequence[Entry], methods: Methods) -> list[list[Value]]:
     cells = group_by(entries, [*methods.context, *methods.keys]).values()
     if sorted(_place(cell[0]) for cell in cells) != sorted(NINE):
-        return None
+        return []
     scores = {_place(cell[0]): summarise(cell, metric("AP"), digits=2) for cell in cells}
     whole = [
         WEIGHTS[shots] * cell.mean for (_, shots), cell in scores.items() if cell.mean is not None and not cell.gaps
     ]
     total = sum(whole) / len(DATASETS) if len(whole) == len(NINE) else "incomplete"
-    return [name, *(scores[place] for place in NINE), total]
+    return [
+        [name, dataset, *(scores[dataset, shots] for shots in WEIGHTS), total if dataset == DATASETS[0] else None]
+        for dataset in DATASETS
+    ]

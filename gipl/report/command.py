@@ -45,7 +45,7 @@ def report(output: Path, metric: str, wandb: bool) -> None:
     write_page(study, tables, charts, notes, folder / "report.html")
 
     for table in shown:
-        show_table(table.title, table.header, [[text(value) for value in row] for row in table.rows])
+        show_table(table.title, table.header, [[text(value) for value in row] for row in table.rows], left=True)
         if table.note:
             say(table.note, "dim")
     for note in ("", *notes):

@@ -19,7 +19,7 @@ from gipl.files import remove_drafts, whole, write_json
 from gipl.runs.labels import load_labels
 from gipl.runs.plan import Plan
 from gipl.runs.specs import Stage
-from gipl.runs.status import Job, Status, this_process, write_status
+from gipl.runs.status import Job, Status, stated_in, this_process, write_status
 from gipl.stopping import Stopped
 from gipl.terminal import log, logging_to, progress_log
 
@@ -56,7 +56,12 @@ def running(folder: Path, job: Job | None) -> Iterator[None]:
             raise
         finally:
             progress_log.removeHandler(notes)
-    write_status(folder, Status(state="finished"))
+
+
+def tidy_up(folder: Path) -> None:
+    """The last thing done to a finished run. A process may have been killed before it, so a rerun does it too."""
+    if stated_in(folder) != (finished := Status(state="finished")):
+        write_status(folder, finished)
     remove_drafts(*folder.rglob("[!.]*"))
 
 

@@ -85,14 +85,19 @@ def heartbeat(folders: Sequence[Path]) -> Iterator[None]:
         over.set()
 
 
+def stated_in(folder: Path) -> Status | None:
+    try:
+        return Status.model_validate_json((folder / STATUS).read_bytes())
+    except (OSError, ValidationError):
+        return None
+
+
 def stated(folder: Path) -> Status:
+    """What the run says of itself, except that its result alone tells whether it has finished."""
+    status = stated_in(folder)
     if is_finished(folder):
         return Status(state="finished")
-    with suppress(OSError, ValidationError):
-        status = Status.model_validate_json((folder / STATUS).read_bytes())
-        if status.state != "finished":
-            return status
-    return Status(state="finished" if is_finished(folder) else "missing")
+    return status if status and status.state != "finished" else Status(state="missing")
 
 
 def statuses(folders: Iterable[Path]) -> dict[Path, Status]:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 
 from gipl.config.schema import Frozen
 from gipl.errors import UserError, listing
-from gipl.files import digest, read_json, write_json
+from gipl.files import digest, read_json, remove_drafts, write_json
 from gipl.runs.plan import Identity, Plan
 from gipl.runs.result import read_result
 from gipl.runs.status import RESULT, STATUS
@@ -39,7 +39,8 @@ def record_sweep(plans: Sequence[Plan], command: str) -> None:
             if plan.folder.parent == output
         )
         sweep = Sweep(command=command, time=time.time(), runs=runs).model_dump(mode="json")
-        write_json(output / "sweeps" / f"{digest(sweep['runs'])}.json", sweep)
+        write_json(path := output / "sweeps" / f"{digest(sweep['runs'])}.json", sweep)
+        remove_drafts(path)
 
 
 def read_requests(output: Path) -> list[Request]:

@@ -1,0 +1,281 @@
+import csv
+import re
+import shutil
+import statistics
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+from outcomes import results
+from playwright.sync_api import sync_playwright
+
+from gipl.cli import main
+from gipl.data.task import Tasks
+from gipl.report import page
+from gipl.report.latex import escape
+from gipl.runs.plan import plan_run
+from gipl.runs.result import write_result
+from gipl.runs.status import Status, write_status
+from gipl.runs.study import record_sweep
+
+NASTY = "<b>&_%=1+1"
+OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
+
+
+def table(name):
+    with Path(f"outputs/report/{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def column(name, title):
+    return [row[title] for row in table(name)]
+
+
+@pytest.fixture
+def study(config, tiny_run):
+    """Record a sweep whose runs have the given scores, without training. A score of None is a failed run."""
+    tasks = Tasks()
+
+    def record(overrides, scores, start=None, fresh=False, **options):
+        base, plans = config(*tiny_run(*overrides.split(), **options)), []
+        for seed, score in enumerate(scores):
+            settings = base.model_copy(update={"seed": seed})
+            plans.append(plan := plan_run(settings, (Tasks() if fresh else tasks).load(settings)))
+            if score is None:
+                write_status(plan.folder, Status(state="failed", error="Out of luck."))
+                continue
+
+            def metrics(value, plan=plan):
+                per_class = {name: {"AP50": value, "AP": None} for name in plan.task.classes}
+                return {"AP50": value, "AP": value / 2, "max_detections": 300, "per_class": per_class}
+
+            before = {name: {**metrics(start[seed]), "trainable_weights": 900} for name in plan.baselines}
+            rounds = [{"round": 1, "pseudo_boxes": 10 * seed}] if base.branch.name == "pseudo" else []
+            stages = [{"trainable_weights": 10 * base.lora.rank or 900}]
+            hardware = {"device": "cpu", "precision": "float32"}
+            write_result(plan, stages, metrics=metrics(score), baselines=before, rounds=rounds, **hardware)
+        record_sweep(plans, overrides)
+        return plans
+
+    return record
+
+
+@pytest.fixture
+def report(capsys):
+    def make(*options):
+        capsys.readouterr()
+        main(["report", "outputs", *options])
+        return " ".join(capsys.readouterr().out.split())
+
+    return make
+
+
+@pytest.fixture
+def typeset(need):
+    def text():
+        need(shutil.which("pdflatex") and shutil.which("pdftotext"), "the LaTeX packages that .ci/run installs")
+        ran = subprocess.run(["pdflatex", "-halt-on-error", "report.tex"], cwd="outputs/report", capture_output=True)
+        assert ran.returncode == 0, ran.stdout.decode(errors="replace")[-2000:]
+        return subprocess.check_output(["pdftotext", "-layout", "outputs/report/report.pdf", "-"], text=True)
+
+    return text
+
+
+def rename_classes(data, *names):
+    def rename(file):
+        for category, name in zip(file["categories"], names, strict=False):
+            category["name"] = name
+
+    for split in ("train", "test"):
+        tiny.edit(data / f"annotations/{split}.json", rename)
+
+
+def test_the_page_shows_what_the_results_say_and_names_stay_text(tiny_run, data, need, report, typeset):
+    rename_classes(data, NASTY, "=1+1")
+    settings = ("shot=image", "train.steps=40", "detector.lr=3e-3", "seed=0,1", "branch=finetune,pseudo")
+    root = data.rename(NASTY)
+    main(["train", "-m", *tiny_run(*settings, "branch.rounds=1", root=root)])
+    assert NASTY in report()
+    scores = {(r["config"]["branch"]["name"], r["config"]["seed"]): r["metrics"] for r in results()}
+    assert len({metrics["AP50"] for metrics in scores.values()}) == 4
+
+    def cell(values, sign=""):
+        return f"{statistics.mean(values):{sign}.1f} ± {statistics.stdev(values):.1f} (n=2)"
+
+    expected = [
+        [NASTY, branch, *(cell([scores[branch, seed][name] for seed in (0, 1)]) for name in ("AP50", "AP"))]
+        for branch in ("finetune", "pseudo")
+    ]
+    gains = [scores["pseudo", seed]["AP50"] - scores["finetune", seed]["AP50"] for seed in (0, 1)]
+    alone = shutil.copy("outputs/report/report.html", Path.cwd() / "alone.html")
+    with sync_playwright() as playwright:
+        chromium = need(shutil.which("chromium"), "Chromium, which .ci/run installs")
+        tab = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
+        fetched = []
+        tab.on("request", lambda request: fetched.append(request.url))
+        tab.goto(alone.as_uri())
+        rows = [row.locator("td").all_inner_texts() for row in tab.locator("#cells tbody tr").all()]
+        assert [row[:4] for row in rows] == expected
+        assert [row[4] for row in rows] == ["", cell(gains, "+")]
+
+        tab.locator("#cells tbody tr").last.get_by_role("link", name="1").click()
+        run = tab.locator("details.run[open]")
+        own = scores["pseudo", 1]["per_class"][NASTY]
+        assert f"{NASTY}\t{own['AP50']:.2f}\t{own['AP']:.2f}" in run.inner_text()
+        captions = ["Loss", "The given boxes", "Labels of round 1", "Predictions"]
+        assert run.locator("figcaption").all_inner_texts() == captions
+        for picture in run.locator("img").all():
+            picture.scroll_into_view_if_needed()
+            assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
+        assert tab.locator("b").count() == 0
+        assert [url for url in fetched if not url.startswith("data:")] == [alone.as_uri()]
+
+    assert column("cells", "dataset") == [NASTY] * 2
+    assert float(column("cells", "AP50 gain mean")[1]) == pytest.approx(statistics.mean(gains))
+    assert column("classes", "class")[:2] == [NASTY, "'=1+1"]
+    assert re.search(f"{re.escape(NASTY)} +pseudo +{re.escape(NASTY)} ", typeset())
+
+
+def test_latex_takes_any_name(study, data, report, typeset):
+    rename_classes(data, r"[x] \input{/etc/passwd} $#~^`|--", "écrou þ 螺丝 Ж 🔩")
+    study("branch=finetune", [10, 20], root=f"'{data.rename('* a')}'")
+    report()
+    assert all(words in typeset() for words in (r"[x] \input{/etc/passwd} $#", "[U+87BA]", "* a"))
+
+
+@given(st.text())
+def test_escaped_text_holds_no_command_but_ours(words):
+    rest = re.sub(r"\\text[a-z]+\{\}|\$\\pm\$|\\[&%$#_{}]|\{[][*]?\}", "", escape(words))
+    assert not set(rest) & set("\\&%$#_{}~^<>[]\n")
+
+
+def test_a_failed_or_missing_run_is_shown_in_its_cell_and_gains_are_paired(study, report):
+    study("branch=finetune", [10, 40, None])
+    plans = study("branch=pseudo", [12, 44, 90, None, 7])
+    shutil.rmtree(plans[4].folder)
+    said = report()
+    assert "25.0 ± 21.2 (n=2; 1 failed)" in said
+    assert "48.7 ± 39.2 (n=3; 1 failed, 1 missing)" in said
+    assert "+3.0 ± 1.4 (n=2; 1 failed, 1 missing, 1 unpaired)" in said
+    assert column("cells", "AP50 lacking") == ["1 failed", "1 failed, 1 missing"]
+    assert "Out of luck." in Path("outputs/report/report.html").read_text()
+
+
+def test_a_shared_run_is_in_each_of_its_cells_and_counts_once(study, report):
+    for threshold in (0.4, 0.6):
+        study(f"branch=finetune threshold.score={threshold}", [10, 20])
+        study(f"branch=pseudo threshold.score={threshold}", [100 * threshold] * 2)
+    study("branch=zero_shot", [5, 5, 5])
+    report()
+    cells = [(row["branch"], row["threshold"], row["AP50 mean"], row["AP50 n"]) for row in table("cells")]
+    assert cells == [
+        ("zero_shot", "auto", "5.0", "1"),
+        *(("finetune", threshold, "15.0", "2") for threshold in ("0.4", "0.6")),
+        *(("pseudo", "0.4", "40.0", "2"), ("pseudo", "0.6", "60.0", "2")),
+    ]
+    assert column("thresholds", "threshold") == ["plain fine-tune", "0.4", "0.6"]
+    assert column("thresholds", "pseudo boxes mean") == ["", "5.0", "5.0"]
+    assert Path("outputs/report/thresholds-1.png").is_file()
+
+
+def test_a_sweep_over_ranks_has_its_baseline_without_a_rank_0(study, report):
+    for shots in (1, 10, 5):
+        for rank in (32, 4):
+            study(f"branch=finetune shots={shots} lora.rank={rank}", [rank, rank + 2], start=[shots, shots + 2])
+            study(f"branch=finetune shots={shots} lora.rank={rank} lora=direct", [50 + rank] * 2)
+    report()
+    means = [{key: value for key, value in row.items() if key.endswith(("shots", "mean"))} for row in table("lora")]
+    assert [list(row.values()) for row in means] == [
+        [str(shots), f"{shots + 1}.0", "54.0", "82.0", "5.0", "33.0"] for shots in (1, 5, 10)
+    ]
+    assert list(means[0])[1:3] == ["baseline mean", "direct, rank 4 mean"]
+    assert column("methods", "method")[:2] == ["plain fine-tune", "LoRA 4 direct"]
+    assert column("methods", "10-shot mean")[0] == "11.0"
+    assert column("cells", "AP50 gain mean")[0] == "52.0"
+    assert len(list(Path("outputs/report").glob("weights-*.png"))) == 3
+
+
+def test_other_test_data_or_another_cap_never_shares_a_cell(study, data, report):
+    study("branch=finetune", [10])
+    study("branch=finetune eval.max_detections=50", [20])
+    tiny.edit(data / "annotations/test.json", lambda file: file["annotations"].pop())
+    study("branch=finetune", [30], fresh=True)
+    report()
+    assert sorted(column("cells", "AP50 mean")) == ["10.0", "20.0", "30.0"]
+    assert all(re.fullmatch(r"shapes \(3 test images, \w{6}, cap \d+\)", name) for name in column("cells", "dataset"))
+
+
+def test_runs_on_old_train_labels_are_not_averaged_with_new_ones(study, data, report):
+    study("branch=finetune shots=all", [10, 20])
+    other = shutil.copytree(data, "other/shapes")
+    tiny.edit(data / "annotations/train.json", lambda file: file["annotations"].pop())
+    study("branch=finetune shots=all", [50], fresh=True)
+    assert "Left out, since the train data" in report()
+    assert column("cells", "AP50 mean") == ["50.0"]
+
+    study("branch=finetune shots=all", [10, 20], root=other)
+    assert "Left out" not in report()
+    assert {row["dataset"]: row["AP50 mean"] for row in table("cells")} == {
+        f"shapes in {data}": "50.0",
+        "shapes in other/shapes": "15.0",
+    }
+
+
+def test_seeds_share_a_cell_across_commands_spellings_and_copied_folders(study, report):
+    first = study("branch=finetune", [10])
+    study("branch=finetune logger=wandb train.save_every=5", [10, 20], root="./shapes/")
+    report()
+    assert column("cells", "AP50 n") == ["2"]
+    shutil.rmtree("outputs/sweeps")
+    report()
+    assert column("cells", "AP50 mean") == ["15.0"]
+
+    failed = study("branch=finetune detector.lr=9", [None])
+    shutil.rmtree(failed[0].folder)
+    report()
+    assert column("runs", "folder")[0] == first[0].folder.name
+    assert column("runs", "state") == ["finished"] * 2
+
+
+@pytest.mark.parametrize("branches", [["pseudo"] * 3, ["finetune", "pseudo", "finetune"]], ids=["one method", "mixed"])
+def test_the_challenge_score_of_the_papers_row_needs_all_nine_cells(study, data, report, branches):
+    published = {"ruod": [34.61, 41.14, 42.06], "CARPK": [63.26, 63.00, 61.29], "cardd": [39.71, 47.43, 48.30]}
+    cells = [
+        (f"shots={shots} branch={branch}", [2 * score], shutil.copytree(data, name, dirs_exist_ok=True))
+        for (name, scores), branch in zip(published.items(), branches, strict=True)
+        for shots, score in zip((1, 5, 10), scores, strict=True)
+    ]
+    for root in published:
+        with (Path(root) / "test/test_0.png").open("ab") as image:  # or they would be one dataset
+            image.write(root.encode())
+    for overrides, scores, root in cells[:-1]:
+        study(overrides, scores, root=root)
+    assert "challenge" not in report()
+    study(cells[-1][0], cells[-1][1], root=cells[-1][2])
+    assert "192.79" in report()
+    study(cells[-1][0], [*cells[-1][1], None], root=cells[-1][2])
+    report()
+    assert column("challenge", "score") == ["incomplete", "", ""]
+
+
+def test_a_page_with_no_room_keeps_the_curves_and_says_so(train, monkeypatch):
+    run = train("branch=finetune")
+    monkeypatch.setattr(page, "PICTURE_BYTES", (run / "previews/curves.webp").stat().st_size)
+    main(["report", str(run.parent)])
+    html = (run.parent / "report/report.html").read_text()
+    assert (html.count("<img"), "no room for some pictures" in html) == (1, True)
+
+
+def test_a_run_without_labels_is_reported_as_unscored_and_without_torch(train, data):
+    (data / "annotations/test.json").unlink()
+    run = train("branch=finetune", "lora.rank=2")
+    for command, said in (("report", "1 unscored"), ("status", "1 finished")):
+        ran = subprocess.run(
+            [sys.executable, "-X", "importtime", "-m", "gipl", command, run.parent], capture_output=True, text=True
+        )
+        assert said in ran.stdout
+        assert not re.search(r"\| +torch$", ran.stderr, re.MULTILINE)
