@@ -4,7 +4,7 @@ import time
 
 from gipl.runs.curves import read_curves, write_curves
 from gipl.runs.folder import export_labels, export_rounds, running, tidy_up, write_previews
-from gipl.runs.plan import Plan
+from gipl.runs.plan import Plan, check_unchanged
 from gipl.runs.result import Result, read_result, write_result
 from gipl.runs.status import Job, is_finished
 from gipl.runs.summary import show_plan
@@ -36,6 +36,7 @@ def run(plan: Plan, patience: float, job: Job | None = None) -> Result:
 def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
     start, support, train = time.monotonic(), plan.task.support.images, plan.config.train
     show_plan(plan)
+    check_unchanged(plan)
     base = fetch(plan.config.detector.weights)
     export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
 

@@ -21,9 +21,10 @@ from gipl.data.task import Tasks
 from gipl.errors import UserError, listing
 from gipl.runs.overview import describe
 from gipl.runs.plan import plan_run
+from gipl.runs.result import read_result
 from gipl.runs.status import is_finished, statuses
 from gipl.runs.study import record_sweep
-from gipl.runs.summary import show_dry_run, show_next, show_sweep
+from gipl.runs.summary import show_dry_run, show_next, show_result, show_sweep
 from gipl.runs.tracking import check_key, is_unsent
 from gipl.runs.weights import fetch
 from gipl.sweep.local import run_here
@@ -84,7 +85,7 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     check_effect(typed_settings(typed), configs)
     tasks = Tasks()
     plans = [plan_run(config, tasks.load(config)) for config in configs]
-    distinct = {plan.folder: plan for plan in reversed(plans)}
+    distinct = {plan.folder: plan for plan in sorted(reversed(plans), key=is_unsent)}  # the first, or one that logs
     runs = [plan for plan in plans if distinct[plan.folder] is plan]
 
     waiting = [plan for plan in runs if not is_finished(plan.folder)]
@@ -106,8 +107,11 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
             submit(waiting, slurm)
         if not watch(runs, slurm.wait):
             return
-        # Compute nodes often cannot reach W&B.
-        run_here([plan for plan in runs if is_finished(plan.folder) and (len(runs) == 1 or is_unsent(plan))])
+        finished = [plan for plan in runs if is_finished(plan.folder)]
+        if unsent := [plan for plan in finished if is_unsent(plan)]:  # compute nodes often cannot reach W&B
+            run_here(unsent)
+        elif len(jobs) == 1 and finished:
+            show_result(plans[0], read_result(plans[0].folder))
     else:
         run_here(runs)
 

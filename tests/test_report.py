@@ -141,10 +141,11 @@ def test_the_page_shows_what_the_results_say_and_names_stay_text(tiny_run, data,
 
 
 def test_latex_takes_any_name(study, data, report, typeset):
-    rename_classes(data, r"[x] \input{/etc/passwd} $#~^`|--", "écrou þ 螺丝 Ж 🔩")
+    rename_classes(data, r"[x] \input{names} $#~^`|--", "écrou þ 螺丝 Ж 🔩")
     study("branch=finetune", [10, 20], root=f"'{data.rename('* a')}'")
     report()
-    assert all(words in typeset() for words in (r"[x] \input{/etc/passwd} $#", "[U+87BA]", "* a"))
+    assert re.search(r"\* ?a +" + re.escape(r"[x] \input{names} $#~^`|--"), text := typeset())
+    assert "écrou þ [U+87BA][U+4E1D] [U+0416] [U+1F529]" in text
 
 
 @given(st.text())

@@ -62,11 +62,12 @@ def in_round(seed):
 
 
 def test_a_timed_out_and_a_preempted_job_resume_in_their_rounds(cluster, tiny_run):
-    sweep, output = ["train", "-m", *tiny_run("seed=0,1", "train.steps=150")], "my $(study) é"
+    sweep, output = ["train", "-m", *tiny_run("seed=0,1", "train.steps=100", "branch.rounds=8")], "my $(study) é"
     with cluster.start(*GIPL, *sweep, *SLURM, f"output_dir={output}") as terminal:
+        wait_for(lambda: len(list(Path(output).glob("*/run.log"))) == 2)
+        assert "2 runs: 2 running" in cluster.run(*GIPL, "status", output)
         timed_out, preempted = wait_for(lambda: all(jobs := [in_round(0), in_round(1)]) and jobs)
         os.killpg(terminal.pid, signal.SIGHUP)  # the user closes it
-    assert "2 runs: 2 running" in cluster.run(*GIPL, "status", output)
     cluster.run("scancel", "--signal=USR2", timed_out)
     wait_for(lambda: cluster.run("squeue", "-h", "-j", timed_out, "-o", "%T").strip() != "RUNNING")
     cluster.run("sbatch", "--partition=urgent", "--cpus-per-task=2", "--output=/dev/null", "--wrap=true")

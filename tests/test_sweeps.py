@@ -14,7 +14,9 @@ import tiny
 from filelock import FileLock
 from outcomes import everything, leftovers, results, trained
 
+from gipl import experiment
 from gipl.cli import main
+from gipl.errors import UserError
 from gipl.runs import locks
 from gipl.runs.status import SILENCE, Status, this_process, write_status
 from gipl.sweep.waves import waves
@@ -166,6 +168,15 @@ def test_a_failed_run_stops_no_other_and_every_failure_is_listed(tiny_run, refus
     assert (shown.count("not finite"), shown.count("Log: ")) == (2, 2)
 
 
+def test_an_image_that_changes_during_a_sweep_is_not_learned_under_its_old_key(plan, data):
+    planned = plan("shots=all")
+    with (data / "train/train_3.png").open("ab") as image:
+        image.write(b"\0")
+    with pytest.raises(UserError, match=r"(?s)changed since the command began.*train_3"):
+        experiment.run(planned, 0)
+    assert not planned.store.exists()
+
+
 def test_status_believes_a_run_only_while_its_process_shows_signs_of_life(train, capsys):
     run = train("branch=zero_shot")
     (run / "result.json").unlink()
@@ -189,6 +200,8 @@ def test_the_wrong_folder_gets_a_message_that_names_the_right_one(train, refusal
     run = train("branch=zero_shot")
     assert "not a folder" in refusal(command, "nowhere")
     assert all(refusal(command, wrong).endswith(f"\n  {run.parent}") for wrong in (run, run.parent.parent))
+    tiny.edit(run / "result.json", lambda result: result.pop("identity"))
+    assert command == "status" or "lacks identity" in refusal(command, run.parent)
     [record] = run.parent.glob("sweeps/*.json")
     record.write_text("{")
     assert f"{record} is damaged" in refusal(command, run.parent)

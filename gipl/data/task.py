@@ -34,11 +34,10 @@ class Task:
 
 
 class Tasks:
-    """Loads the tasks of one command, reading each dataset and each image once."""
+    """Loads the tasks of one command, reading each dataset once."""
 
     def __init__(self) -> None:
         self._read = cache(_read)
-        self._digest = cache(file_digest)
 
     def load(self, config: Config) -> Task:
         root = (
@@ -57,7 +56,7 @@ class Tasks:
             scored=scored,
             scored_name=scored_name,
             max_detections=_cap(dataset) if config.eval.max_detections == "auto" else config.eval.max_detections,
-            digests={image.path: self._digest(image.path) for image in (*support.images, *scored.images)},
+            digests={image.path: file_digest(image.path) for image in (*support.images, *scored.images)},
             source=sources[_shot_file(config) or "train"] if config.trains else None,
             notes=(),
         )

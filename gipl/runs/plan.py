@@ -10,7 +10,8 @@ from gipl.config.schema import Config, Frozen
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Images, Split
 from gipl.data.task import Task, box_content
-from gipl.files import digest, slug
+from gipl.errors import UserError, listing
+from gipl.files import digest, file_digest, slug
 from gipl.runs.specs import RESULTS_VERSION, Adapters, Compute, Group, ModelSpec, Recipe, Rounds, Stage
 from gipl.runs.weights import weights_key
 
@@ -107,6 +108,15 @@ class Plan:
             ]
         )
         return Path(config.output_dir).expanduser() / "_".join([*words, key[:10]])
+
+
+def check_unchanged(plan: Plan) -> None:
+    """A run may start hours after its plan was made, and must not file new images under the key of the old."""
+    changed: list[object] = [path for path, known in plan.task.digests.items() if file_digest(path) != known]
+    if weights_key(plan.config.detector.weights) != plan.weights:
+        changed.append(plan.config.detector.weights)
+    if changed:
+        raise UserError(f"These have changed since the command began. Run it again:{listing(changed, 5)}")
 
 
 def plan_run(config: Config, task: Task) -> Plan:

@@ -15,6 +15,7 @@ from gipl.runs.status import RESULT, is_finished
 
 FORMAT_VERSION = 1
 PACKAGES = ("gipl", "torch", "torchvision", "pytorch-lightning", "transformers", "peft", "pycocotools")
+READ = {"config", "identity", "metrics", "baselines", "rounds", "data", "trainable_weights", "total_steps"}
 
 Result = dict[str, Any]
 
@@ -52,6 +53,8 @@ def read_result(folder: Path) -> Result:
     result = read_json(folder / RESULT)
     if not isinstance(result, dict) or result.get("format_version") != FORMAT_VERSION:
         raise UserError(f"{folder / RESULT} is in a format that this gipl does not know. Upgrade gipl.")
+    if lacking := sorted(READ - result.keys()):
+        raise UserError(f"{folder / RESULT} lacks {', '.join(lacking)}. Delete it, and run its command again.")
     return result
 
 

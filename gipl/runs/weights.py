@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from gipl.config.schema import Frozen
@@ -60,12 +60,7 @@ def fetch(weights: str, revision: str | None = None) -> Pretrained:
 
 def _content(folder: Path, pattern: str) -> str:
     files = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
-    return digest([_digest_as_of(path, path.stat().st_mtime_ns) for path in files])
-
-
-@cache
-def _digest_as_of(path: Path, modified: int) -> str:
-    return file_digest(path)
+    return digest([file_digest(path) for path in files])
 
 
 def _snapshot(repository: str, revision: str | None) -> Path:

@@ -3,6 +3,7 @@
 import itertools
 import shlex
 import shutil
+import sys
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -117,6 +118,10 @@ def watch(runs: Sequence[Plan], wait: bool) -> bool:
             return False
         if (line := tally(found.values())) != shown:
             say(f"{time.strftime('%H:%M:%S')}  {(shown := line)}")
-        time.sleep(min(LONGEST_PAUSE, 1 + (time.monotonic() - start) / 30))
-        found = statuses(found)
+        try:
+            time.sleep(min(LONGEST_PAUSE, 1 + (time.monotonic() - start) / 30))
+            found = statuses(found)
+        except KeyboardInterrupt:
+            say("No longer watching. The jobs go on.")
+            sys.exit(130)
     return True
