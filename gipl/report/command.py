@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gipl.report import views
+from gipl.report.cells import group_by
 from gipl.report.challenge import challenge_table
 from gipl.report.entries import Study, read_study
 from gipl.report.latex import write_latex
-from gipl.report.methods import Methods
+from gipl.report.methods import Methods, spelled
 from gipl.report.page import write_page
 from gipl.report.plots import Chart, save_chart
 from gipl.report.spreadsheet import write_csv
@@ -23,13 +24,9 @@ OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("thresholds", "weights"
 def report(output: Path, metric: str, wandb: bool) -> None:
     study, folder = read_study(output), output / "report"
     methods = Methods(study)
-    shown = [
-        *challenge_table(methods),
-        *views.shots_by_method(methods, metric),
-        *views.lora_table(methods, metric),
-        *views.threshold_table(methods, metric),
-        cell_table(study, metric),
-    ]
+    special = [*views.lora_table(methods, metric), *views.threshold_table(methods, metric)]
+    by_method = views.shots_by_method(methods, metric) if "shots" in methods.context or not special else ()
+    shown = [*challenge_table(methods), *special, *by_method, cell_table(study, metric)]
     tables = [*shown, *([classes] if (classes := class_table(study)).rows else [])]
     possible = [*views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
     charts = dict(_named(possible, folder))
@@ -69,6 +66,9 @@ def _notes(study: Study, undrawn: int) -> Iterator[str]:
     for label, test in {entry.settings["dataset"]: entry.identity for entry in study.entries}.items():
         images = counted(test.scored_images, f"{test.scored_split} image")
         yield f"{label}: {images}, at up to {test.max_detections} detections."
+    fixed = [key for key in ("detector", "shot", "shots", "branch") if len(group_by(study.entries, [key])) == 1]
+    if fixed:
+        yield f"All runs have {', '.join(spelled(study.entries[0].settings, fixed))}."
     if any(request.config["dataset"]["format"] == "demo" for request in study.requests):
         yield "The demo's data is synthetic. Its scores say nothing about real images."
     if unfinished := len({entry.folder for entry in study.entries} - set(study.results)):

@@ -54,14 +54,15 @@ def save_chart(chart: Chart, png: Path) -> None:
     # A dollar sign in a dataset's name is not mathematics, and a letter that the font lacks is no reason for a warning.
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings(action="ignore"):
         count = len(chart.panels)
-        figure = Figure(figsize=(5.4 * count, 4))
-        figure.subplots_adjust(left=0.12 / count, right=1 - 0.03 / count, bottom=0.13, top=0.88, wspace=0.2)
+        figure = Figure(figsize=(5.4 * count, 4.2))
+        figure.subplots_adjust(left=0.12 / count, right=1 - 0.03 / count, bottom=0.2, top=0.89, wspace=0.2)
         figure.suptitle(textwrap.fill(chart.title, 65 * count), fontsize=11, parse_math=False)
         for axes, panel in zip(figure.subplots(1, count, squeeze=False)[0], chart.panels, strict=True):
             axes.set(xscale="log", xlabel=chart.x_label, ylabel=panel.label)
             _draw(axes, panel)
             if 0 < len(chart.ticks) <= MOST_TICKS:
                 axes.set_xticks(chart.ticks, [f"{tick:g}" for tick in chart.ticks])
+        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="lower center", ncols=3, frameon=False)
         for path in (png, png.with_suffix(".pdf")):
             with whole(path) as draft:
                 figure.savefig(draft, dpi=130)
@@ -98,5 +99,3 @@ def _draw(axes: "Axes", panel: Panel) -> None:
         axes.set_xlim(10 ** (len(str(int(axes.dataLim.xmin))) - 1), 10 ** len(str(int(axes.dataLim.xmax))))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25)
-    if axes.get_legend_handles_labels()[0]:
-        axes.legend(fontsize=9, frameon=False)
