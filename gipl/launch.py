@@ -85,7 +85,8 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     check_effect(typed_settings(typed), configs)
     tasks = Tasks()
     plans = [plan_run(config, tasks.load(config)) for config in configs]
-    distinct = {plan.folder: plan for plan in sorted(reversed(plans), key=is_unsent)}  # the first, or one that logs
+    # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.
+    distinct = {plan.folder: plan for plan in reversed([*filter(is_unsent, plans), *plans])}
     runs = [plan for plan in plans if distinct[plan.folder] is plan]
 
     waiting = [plan for plan in runs if not is_finished(plan.folder)]

@@ -7,6 +7,7 @@ import yaml
 
 from gipl.cli import main
 from gipl.config.effect import idle_settings
+from gipl.config.launcher import Slurm
 from gipl.config.validate import setting_keys
 from gipl.launch import HOME
 
@@ -22,9 +23,10 @@ def test_every_yaml_composes(config, option):
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in (HOME / "multirun").glob("*.yaml")))
-def test_every_preset_plans_several_runs(preset, capsys):
+def test_every_preset_plans_the_runs_that_the_manual_says(preset, capsys):
     main(["train", f"+multirun={preset}", "dry_run=true"])
-    assert capsys.readouterr().out.count("predict into") > 1
+    runs = capsys.readouterr().out.count("predict into")
+    assert f"| `{preset}` | {runs} |" in (HOME / "docs" / "sweeps.md").read_text()
     assert not list(Path("outputs").rglob("status.json"))
 
 
@@ -52,6 +54,7 @@ def test_a_score_selects_algorithm_1(config, plan):
 
 def test_the_manual_names_every_setting(config):
     manual = (HOME / "docs" / "config.md").read_text()
+    assert [key for key in Slurm.model_fields if f"`{key}`" not in (HOME / "docs" / "sweeps.md").read_text()] == []
     assert [key for key in setting_keys() if not key.endswith(".name") and f"`{key}`" not in manual] == []
 
 
