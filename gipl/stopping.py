@@ -17,17 +17,21 @@ class Stopped(BaseException):
 @contextmanager
 def stopped_by(*numbers: int) -> Iterator[None]:
     """Raise `Stopped` at the first of these signals. Later ones must not cut the tidying up short."""
-    heard = False
+    heard = 0
 
     def stop(number: int, _: object) -> None:
         nonlocal heard
         if not heard:
-            heard = True
+            heard = number
             raise Stopped(number)
 
     before = {number: signal.signal(number, stop) for number in numbers}
     try:
         yield
+    except Exception as error:
+        if heard:  # a library has wrapped it in an error of its own, as an interrupted import does
+            raise Stopped(heard) from error
+        raise
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

@@ -1,6 +1,7 @@
 """What the user sees: lines, tables and progress, all mirrored in the run's log."""
 
 import logging
+import re
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +30,13 @@ progress_log = logging.getLogger("gipl.progress")  # what a run is doing just no
 progress_log.propagate = False
 
 
+def _harmless(text: str) -> str:
+    """A name from a label file must not move the cursor or retitle the window."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
+
+
 def say(text: str, style: str | None = None) -> None:
+    text = _harmless(text)
     console.print(text, style=style, soft_wrap=True)
     log.info(text)
 
@@ -46,6 +53,7 @@ def command(*words: object) -> str:
 
 def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], left: bool = False) -> None:
     """On a narrow terminal a cell wraps between its words, and in a file never. A number is never cut."""
+    rows = [[_harmless(cell) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD)
     for index, column in enumerate(zip(header, *rows, strict=True)):
         pieces = " ".join(column).split() if console.is_terminal else column

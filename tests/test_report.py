@@ -210,20 +210,24 @@ def test_other_test_data_or_another_cap_never_shares_a_cell(study, data, report)
     assert all(re.fullmatch(r"shapes \(3 test images, \w{6}, cap \d+\)", name) for name in column("cells", "dataset"))
 
 
-def test_runs_on_old_train_labels_are_not_averaged_with_new_ones(study, data, report):
-    study("branch=finetune shots=all", [10, 20])
-    other = shutil.copytree(data, "other/shapes")
-    tiny.edit(data / "annotations/train.json", lambda file: file["annotations"].pop())
-    study("branch=finetune shots=all", [50], fresh=True)
-    assert "Left out, since the train data" in report()
-    assert column("cells", "AP50 mean") == ["50.0"]
-
-    study("branch=finetune shots=all", [10, 20], root=other)
-    assert "Left out" not in report()
-    assert {row["dataset"]: row["AP50 mean"] for row in table("cells")} == {
-        f"shapes in {data}": "50.0",
-        "shapes in other/shapes": "15.0",
-    }
+@pytest.mark.parametrize("changed", ["train labels", "train images", "prompts"])
+def test_runs_from_before_a_change_of_inputs_are_not_averaged_with_later_ones(study, data, report, changed):
+    Path("words.yaml").write_text("red_square: brick")
+    settings = "shots=all dataset.prompts_file=words.yaml"
+    study(f"{settings} branch=finetune", [10, 20])
+    if changed == "train labels":
+        tiny.edit(data / "annotations/train.json", lambda file: file["annotations"].pop())
+    elif changed == "train images":
+        (data / "train/train_0.png").write_bytes((data / "train/train_0.png").read_bytes() + b"\0")
+    else:
+        Path("words.yaml").write_text("red_square: tile")
+    study(f"{settings} eval.baselines=finetune", [90], start=[50], fresh=True)
+    report()
+    assert [(re.sub(r", \w{6}", "", row["dataset"]), row["all boxes mean"]) for row in table("methods")] == [
+        ("shapes", "50.0"),
+        ("shapes", "90.0"),
+        (f"shapes (earlier {changed})", "15.0"),
+    ]
 
 
 def test_seeds_share_a_cell_across_commands_spellings_and_copied_folders(study, report):

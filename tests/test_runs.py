@@ -162,11 +162,11 @@ def test_an_output_folder_that_cannot_be_made_gets_a_message(tiny_run, refusal):
 
 
 def test_class_names_stay_text(train, data, capsys):
-    name = "[bold]../é :smile: $x$"
+    name = "[bold]../é :smile: $x$ \x1b[2J"
     for split in ("train", "test"):
         tiny.edit(data / f"annotations/{split}.json", lambda file: file["categories"][0].update(name=name))
     run = train("branch=finetune", detector="detr")
-    assert name in capsys.readouterr().out
+    assert name.replace("\x1b", r"\x1b") in capsys.readouterr().out
     assert name in tiny.read(run / "result.json")["metrics"]["per_class"]
 
 

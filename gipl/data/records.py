@@ -38,6 +38,10 @@ class Image:
     def objects(self) -> tuple[Box, ...]:
         return tuple(box for box in self.boxes if not box.ignore)
 
+    @property
+    def ignored(self) -> tuple[Box, ...]:
+        return tuple(box for box in self.boxes if box.ignore)
+
 
 Images = tuple[Image, ...]
 

@@ -6,13 +6,12 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn.functional import logsigmoid
-from torchvision.ops import box_area, box_convert, generalized_box_iou, generalized_box_iou_loss, sigmoid_focal_loss
+from torchvision.ops import box_convert, generalized_box_iou, generalized_box_iou_loss, sigmoid_focal_loss
 
-from gipl.detectors.tensors import Example, intersections
+from gipl.detectors.tensors import Example, mostly_inside
 
 WEIGHTS = {"class": 2.0, "l1": 5.0, "giou": 2.0}  # of the loss and of the matching cost
 ALPHA, GAMMA = 0.25, 2.0
-IGNORED_SHARE = 0.5  # a prediction with more than this share of its area in an ignored region is not background
 
 
 def _centred(boxes: Tensor) -> Tensor:
@@ -35,12 +34,6 @@ def match(logits: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> 
     return torch.as_tensor(rows, device=boxes.device), torch.as_tensor(columns, device=boxes.device)
 
 
-@torch.no_grad()
-def _in_regions(boxes: Tensor, regions: Tensor) -> Tensor:
-    boxes = boxes.clamp(0, 1)
-    return (intersections(boxes, regions) > IGNORED_SHARE * box_area(boxes)[:, None]).any(dim=1)
-
-
 def set_loss(logits: Sequence[Tensor], boxes: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
     """Weighted focal, L1 and GIoU terms per matched object, from each image's N x C logits and N x 4 xyxy boxes."""
     terms: dict[str, list[Tensor]] = {name: [] for name in WEIGHTS}
@@ -55,7 +48,7 @@ def set_loss(logits: Sequence[Tensor], boxes: Sequence[Tensor], batch: Sequence[
 
         targets = torch.zeros_like(image_logits)
         targets[rows, labels[columns]] = 1
-        taught = ~_in_regions(image_boxes, ignored)
+        taught = ~mostly_inside(image_boxes.detach().clamp(0, 1), ignored)
         taught[rows] = True
         terms["class"].append(sigmoid_focal_loss(image_logits[taught], targets[taught], ALPHA, GAMMA, "sum"))
         terms["l1"].append((_centred(image_boxes[rows]) - _centred(true_boxes[columns])).abs().sum())

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms
+from torchvision.ops import batched_nms, box_area
 
 from gipl.data.records import Box
 
@@ -50,6 +50,15 @@ def as_records(boxes: Tensor, labels: Tensor, scores: Tensor, ignore: bool = Fal
 
 def corners_of(boxes: tuple[Box, ...]) -> Tensor:
     return torch.tensor([box.xyxy for box in boxes], dtype=torch.float32).reshape(-1, 4)
+
+
+def labels_of(boxes: tuple[Box, ...]) -> Tensor:
+    return torch.tensor([box.label for box in boxes], dtype=torch.long)
+
+
+def mostly_inside(boxes: Tensor, regions: Tensor) -> Tensor:
+    """Whether more than half of each box lies in one of the regions."""
+    return (intersections(boxes, regions) > box_area(boxes)[:, None] / 2).any(dim=1)
 
 
 def intersections(first: Tensor, second: Tensor) -> Tensor:

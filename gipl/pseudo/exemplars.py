@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from torchvision.ops import box_area, box_iou
 
 from gipl.data.records import Image, Images
-from gipl.detectors.tensors import Candidates, corners_of
+from gipl.detectors.tensors import Candidates, corners_of, labels_of
 
 SAMPLE = 60_000  # about the most candidates that are held to learn what an ordinary one looks like
 SHRINKAGE = 2.0  # added to each eigenvalue of their covariance, in mean eigenvalues
@@ -34,7 +34,7 @@ def _sizes(boxes: Tensor, image: Image) -> Tensor:
 
 def _exemplars(image: Image, found: Candidates) -> Iterator[tuple[int, Tensor, Tensor]]:
     """For each class that is given in the image: the embeddings and logits of the candidates that fit its boxes."""
-    labels = torch.tensor([box.label for box in image.objects])
+    labels = labels_of(image.objects)
     overlap = box_iou(found.boxes, corners_of(image.objects))
     # Of the candidates that fit a box, the detector's score breaks near ties.
     fits = overlap >= overlap.amax(dim=0).clamp(max=0.5)

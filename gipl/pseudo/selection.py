@@ -8,7 +8,7 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_area, box_iou, nms
 
 from gipl.data.records import Box, Image, Images
-from gipl.detectors.tensors import Candidates, as_records, corners_of, intersections
+from gipl.detectors.tensors import Candidates, as_records, corners_of, intersections, labels_of, mostly_inside
 
 SAME_OBJECT = 0.5  # the IoU from which a box is on top of a given one
 NESTED = 0.7  # the share of the smaller box inside the other, from which it is a part or the other is a group
@@ -17,10 +17,8 @@ MOST_CANDIDATES = 2000
 
 def _is_new(boxes: Tensor, image: Image) -> Tensor:
     """Whether each box is clear of the given boxes of every class, and of the crowds."""
-    crowds = corners_of(tuple(box for box in image.boxes if box.ignore))
     on_given = box_iou(boxes, corners_of(image.objects)) >= SAME_OBJECT
-    in_crowd = intersections(boxes, crowds) > SAME_OBJECT * box_area(boxes)[:, None]
-    return ~(on_given.any(dim=1) | in_crowd.any(dim=1))
+    return ~(on_given.any(dim=1) | mostly_inside(boxes, corners_of(image.ignored)))
 
 
 def algorithm_1(image: Image, found: Candidates, threshold: float, overlap: float) -> Image:
@@ -69,7 +67,7 @@ def _is_whole(boxes: Tensor, labels: Tensor, image: Image) -> Tensor:
     """Of boxes of one class that lie inside one another, only the given one or else the first is an object."""
     given = len(image.objects)
     boxes = torch.cat([corners_of(image.objects), boxes])
-    labels = torch.cat([torch.tensor([box.label for box in image.objects], dtype=torch.long), labels])
+    labels = torch.cat([labels_of(image.objects), labels])
     smaller = torch.minimum(box_area(boxes)[:, None], box_area(boxes))
     nested = (intersections(boxes, boxes) > NESTED * smaller) & (labels[:, None] == labels)
     kept = torch.arange(len(boxes)) < given

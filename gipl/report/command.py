@@ -73,11 +73,5 @@ def _notes(study: Study, undrawn: int) -> Iterator[str]:
         yield "The demo's data is synthetic. Its scores say nothing about real images."
     if unfinished := len({entry.folder for entry in study.entries} - set(study.results)):
         yield f"No result yet for {counted(unfinished, 'run')}. See why: {command('gipl', 'status', study.output)}"
-    if study.outdated:
-        names = ", ".join(folder.name for folder in study.outdated[:3]) + (" and more" if study.outdated[3:] else "")
-        yield (
-            f"Left out, since the train data, prompts or weights have changed for a later run with the same settings: "
-            f"{counted(len(study.outdated), 'run')} ({names})."
-        )
     if undrawn:
         yield f"Not drawn, past {MOST_CHARTS} of a kind: {counted(undrawn, 'plot')}. The tables hold their scores."

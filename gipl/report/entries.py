@@ -3,10 +3,11 @@
 import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from gipl.files import digest
 from gipl.runs.plan import Identity
 from gipl.runs.result import Result, read_result
 from gipl.runs.status import Status, statuses
@@ -49,7 +50,6 @@ class Study:
     results: Mapping[Path, Result]
     entries: Sequence[Entry]  # one for each combination of settings and seed that was asked for
     before: Sequence[Entry]  # the earlier models that those runs scored, under the settings that would make them
-    outdated: Sequence[Path]  # runs whose place a later one took, as after a change of labels
 
 
 def read_study(output: Path) -> Study:
@@ -63,20 +63,22 @@ def read_study(output: Path) -> Study:
         baseline = known.get(identity.baseline or "") if identity.baseline != identity.model else None
         return Entry(settings, seed, folder, identity, found[folder], known.get(identity.model), baseline)
 
-    asked = []
+    latest = {name: content for request in requests for name, content in request.identity.inputs.items()}
+    current: dict[object, Entry] = {}
     for request in requests:
-        settings = {**_settings(request.config), "dataset": labels[_scored_on(request.identity)]}
-        made = entry(settings, request.config["seed"], output / request.folder, request.identity)
-        asked.append((made, request.config["dataset"]["root"] or ""))
-    entries = _current(asked)
+        dataset = labels[_scored_on(request.identity)] + _version(request.identity, latest)
+        settings, seed = {**_settings(request.config), "dataset": dataset}, request.config["seed"]
+        # Two folders can hold one model, as when only their baselines differ. A finished one comes first.
+        place, folder = (tuple(settings.items()), seed), output / request.folder
+        if folder in results or place not in current or current[place].folder not in results:
+            current[place] = entry(settings, seed, folder, request.identity)
+    entries = list(current.values())
     before = [
         entry(_settings_before(e.settings, name), e.seed, e.folder, e.identity.model_copy(update={"model": model}))
         for e in entries
         for name, model in e.identity.before.items()
     ]
-    in_use = {entry.identity.model for entry in entries}
-    outdated = {entry.folder: None for entry, _ in asked if entry.identity.model not in in_use and entry.measured}
-    return Study(output, requests, results, entries, before, list(outdated))
+    return Study(output, requests, results, entries, before)
 
 
 def _measured(result: Result) -> Iterator[tuple[str, Measured]]:
@@ -129,27 +131,8 @@ def _dataset_labels(identities: Sequence[Identity]) -> dict[tuple[str, str, int]
     return labels
 
 
-def _current(asked: Sequence[tuple[Entry, str]]) -> list[Entry]:
-    """The latest entry for each seed of each cell. `asked` has each entry with its dataset's root, the latest last.
-
-    Runs from before and after a change to the train labels, prompts or weights must not be averaged.
-    """
-
-    def cell(entry: Entry) -> tuple[tuple[str, str], ...]:
-        return tuple(entry.settings.items())
-
-    latest = {(cell(entry), root): entry.identity.origin for entry, root in asked}
-    asked = [(entry, root) for entry, root in asked if entry.identity.origin == latest[cell(entry), root]]
-    # Two folders with one name and one test split can still hold different train labels.
-    origins = {cell(entry): entry.identity.origin for entry, _ in asked}
-    twins = {entry.settings["dataset"] for entry, _ in asked if entry.identity.origin != origins[cell(entry)]}
-
-    current: dict[object, Entry] = {}
-    for entry, root in asked:
-        if entry.settings["dataset"] in twins:
-            entry = replace(entry, settings={**entry.settings, "dataset": f"{entry.settings['dataset']} in {root}"})
-        earlier = current.get((cell(entry), entry.seed))
-        as_good = earlier and earlier.identity.model == entry.identity.model and earlier.status.state == "finished"
-        if not as_good or entry.status.state == "finished":
-            current[cell(entry), entry.seed] = entry
-    return list(current.values())
+def _version(identity: Identity, latest: Mapping[str, str]) -> str:
+    """Words that set a run apart if its inputs have changed since, so that it is not averaged with newer ones."""
+    older = {name: content for name, content in identity.inputs.items() if content != latest[name]}
+    kinds = dict.fromkeys(name.partition(":")[0] for name in older)
+    return f" (earlier {' and '.join(kinds)}, {digest(older)[:6]})" if older else ""

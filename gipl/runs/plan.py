@@ -29,7 +29,8 @@ class Identity(Frozen):
     scored_split: str
     scored_images: int
     max_detections: int
-    origin: str  # a digest of what the settings point to: weights, prompts and train labels, and of the code's version
+    # What the settings only name, as "KIND: NAME", with a digest of what it held. The name may outlive the content.
+    inputs: dict[str, str]
     model: str  # the key of this run's scores
     baseline: str | None  # and of those of the plain fine-tune on the same support set, with the same seed
     before: dict[str, str]  # and of the earlier models that the run scores, by name
@@ -74,16 +75,24 @@ class Plan:
     def scores_file(self, stage: Stage | None) -> Path:
         return self.store / f"scores-{self.score_key(stage)}.json"
 
-    @property
+    @cached_property
     def identity(self) -> Identity:
-        task = self.task
+        task, config = self.task, self.config
+        inputs = {"code: gipl": str(RESULTS_VERSION), f"weights: {config.detector.weights}": self.weights}
+        if config.dataset.prompts_file and self.model.prompts:
+            asked = digest([task.name, config.dataset.prompts_file, config.dataset.prompts, config.detector.prompt])
+            inputs[f"prompts: {asked}"] = digest(self.model.prompts)
+        if task.source:
+            inputs[f"train labels: {task.name}/{task.support.file.name}"] = task.source
+            names = digest([task.name, [image.name for image in task.support.images]])
+            inputs[f"train images: {names}"] = digest([task.digests[image.path] for image in task.support.images])
         return Identity(
             dataset=task.name,
             scored=self.scored,
             scored_split=task.scored_name,
             scored_images=len(task.scored.images),
             max_detections=task.max_detections,
-            origin=digest([RESULTS_VERSION, self.weights, self.model.model_dump(), task.source]),
+            inputs=inputs,
             model=self.score_key(self.final),
             baseline=self.score_key(self.plain) if self.plain else None,
             before={name: self.score_key(stage) for name, stage in self.baselines.items()},

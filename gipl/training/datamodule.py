@@ -6,7 +6,7 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset
 
 from gipl.data.records import Image, Images
-from gipl.detectors.tensors import Example, corners_of
+from gipl.detectors.tensors import Example, corners_of, labels_of
 from gipl.detectors.views import View, Viewer, views_of
 from gipl.runs.specs import Recipe
 from gipl.training.state import StageState
@@ -26,8 +26,8 @@ class Examples(Dataset[Example]):
         return Example(
             pixels=self.viewer.pixels(image, view),
             boxes=view.boxes(corners_of(image.objects) / size),
-            labels=torch.tensor([box.label for box in image.objects], dtype=torch.long),
-            ignored=view.boxes(corners_of(tuple(box for box in image.boxes if box.ignore)) / size),
+            labels=labels_of(image.objects),
+            ignored=view.boxes(corners_of(image.ignored) / size),
         )
 
 
