@@ -13,14 +13,17 @@ from pathlib import Path
 
 from gipl.cli import main
 from gipl.data.export import coco_file
+from gipl.data.finder import Finder
 from gipl.data.formats import coco
+from gipl.data.formats.source import Part, Source
+from gipl.data.tree import Tree
 from gipl.files import write_json
 
 IMAGES = 4
 
 
 def overfit(root: Path, overrides: list[str]) -> None:
-    dataset = coco.read(root.resolve(), None)
+    dataset = coco.read(Source(tree := Tree(root.resolve()), [Part(None, tree, Finder(tree))]))
     train = dataset.splits["train"]
     drawn = random.Random(0).sample([image for image in train.images if image.objects], IMAGES)
     images = tuple(replace(image, name=str(image.path)) for image in drawn)

@@ -11,6 +11,27 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+dataset:  # what an option of the group does not set
+  root: null
+  train: null
+  val: null
+  test: null
+  train_images: null
+  val_images: null
+  test_images: null
+  version: null
+  holdout: 0
+  holdout_seed: 0
+  unlabelled: null
+  max_unlabelled: 200
+  tile: null
+  tile_overlap: null
+  prompts: {}
+  prompts_file: null
+  words: {}
+  source: null
+  layout: []
+
 shots: all
 shot: instance
 seed: 0

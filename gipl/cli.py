@@ -23,6 +23,9 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="gipl", description="Adapt a detector to a new domain from a few boxes.")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", dest="command")
     commands.add_parser("train", help="train and score a detector; with no settings, the demo")
+    check = commands.add_parser("check", help="show what a dataset holds, and what is wrong with it")
+    check.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="as in training: dataset=voc dataset.root=DIR")
+    check.add_argument("--json", dest="as_json", action="store_true", help="print the summary as one JSON object")
     predict = commands.add_parser("predict", help="find objects in new images with a finished run")
     predict.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
     predict.add_argument("source", metavar="IMAGES", type=Path, help="an image, or a folder with images in or below it")
@@ -33,8 +36,14 @@ def _parser() -> argparse.ArgumentParser:
     status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     report = commands.add_parser("report", help="make the tables, plots and page of a study")
     report.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
-    report.add_argument("--metric", choices=("AP50", "AP"), default="AP50", help="the score in the views and plots")
+    report.add_argument(
+        "--metric", choices=("AP50", "AP", "VOC07"), default="AP50", help="the score in the views and plots"
+    )
     report.add_argument("--wandb", action="store_true", help="also make a W&B run with the tables and plots")
+    submit = commands.add_parser("submit", help="write the challenge's nine files from finished runs")
+    submit.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
+    submit.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write the files")
+    submit.add_argument("--only", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="choose among runs")
     return parser
 
 
@@ -44,8 +53,18 @@ def _dispatch(arguments: Sequence[str]) -> None:
 
         train(arguments[1:])
         return
+    if arguments and arguments[0] == "check":  # argparse cannot take a flag between the overrides
+        arguments = ["check", *sorted(arguments[1:], key=lambda word: word.startswith("-"))]
     options = vars(_parser().parse_args(arguments or ["--help"]))
     match options.pop("command"):
+        case "check":
+            from gipl.check import check
+
+            check(**options)
+        case "submit":
+            from gipl.report.submission import submit
+
+            submit(**options)
         case "predict":
             from gipl.predict import predict
 

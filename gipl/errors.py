@@ -12,6 +12,14 @@ def os_message(error: OSError) -> str:
     return f"{error.strerror}{where}. Check the path, its permissions and the free space, then run again."
 
 
+def raise_faults(faults: Sequence[UserError], most: int = 20) -> None:
+    if len(faults) == 1:
+        raise faults[0]
+    if faults:
+        more = "\n`gipl check` with the same dataset settings lists them all." if len(faults) > most else ""
+        raise UserError(f"{len(faults)} files cannot be used:{listing(faults, most)}{more}")
+
+
 def listing(items: Sequence[object], most: int = 20) -> str:
     """Indented lines for a message that reports many faults at once."""
     lines = [f"\n  {item}" for item in items[:most]]

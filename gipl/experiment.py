@@ -3,7 +3,7 @@
 import time
 
 from gipl.runs.curves import read_curves, write_curves
-from gipl.runs.folder import export_labels, export_rounds, running, tidy_up, write_previews
+from gipl.runs.folder import export_labels, export_rounds, prepare_tiles, running, tidy_up, write_previews
 from gipl.runs.plan import Plan, check_unchanged
 from gipl.runs.result import Result, read_result, write_result
 from gipl.runs.status import Job, is_finished
@@ -39,13 +39,16 @@ def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
     check_unchanged(plan)
     base = fetch(plan.config.detector.weights)
     export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
+    prepare_tiles(plan)
 
     say("Loading the detector.", "dim")
     quiet_libraries()
     from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
     from gipl.training.team import Team
 
-    place = stages.Workplace(base, support, plan.store, train.save_every, patience)
+    place = stages.Workplace(
+        base, plan.task.support_tiles, plan.task.pool_tiles, plan.store, train.save_every, patience
+    )
     with Team(train.devices, plan.compute) as team:
         # Fine-tune or warm-up, then pseudo-label rounds, then LoRA: whichever of them the plan has.
         records, rounds = [], []

@@ -12,6 +12,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import yaml
+
 from gipl.errors import UserError
 
 
@@ -63,6 +65,15 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is not valid JSON in UTF-8: {error}. Export or copy it again.") from error
+
+
+def read_yaml(path: Path) -> Any:
+    """Only text, lists and maps: a class named `no` or `007` keeps its name, and no tag runs."""
+    try:
+        return yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        cause = " ".join(str(error).split())
+        raise UserError(f"{path} is not valid YAML: {cause}. Correct it, and save it in UTF-8.") from error
 
 
 def file_digest(path: Path) -> str:

@@ -3,18 +3,18 @@
 import os
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 from unittest.mock import patch
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig, OmegaConf
+from hydra.errors import HydraException
+from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
 from gipl.config.effect import check_effect
+from gipl.config.home import HOME
 from gipl.config.launcher import read_launcher
-from gipl.config.overrides import readable, typed_settings
+from gipl.config.overrides import explain, readable, typed_settings
 from gipl.config.validate import validate
 from gipl.data.images import check_images
 from gipl.data.task import Tasks
@@ -30,10 +30,6 @@ from gipl.runs.weights import fetch
 from gipl.sweep.local import run_here
 from gipl.sweep.slurm import check_slurm, submit, watch
 from gipl.terminal import command, counted
-
-PACKAGE = Path(__file__).resolve().parent
-HOME = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent  # a wheel has conf/ and multirun/ inside the package
-OmegaConf.register_new_resolver("gipl_home", HOME.as_posix, replace=True)
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -59,23 +55,11 @@ def train(arguments: Sequence[str]) -> None:
             ) in single:  # outside Hydra's job, which would add its own words to an error
                 run_all([(overrides, composed)], overrides, launcher)
         except (HydraException, OmegaConfBaseException) as error:
-            raise UserError(_explain(error)) from error
+            raise UserError(explain(error)) from error
 
 
 def _is_override(word: str) -> bool:
     return "=" in word and not word.startswith("-")
-
-
-def _explain(error: Exception) -> str:
-    text = str(error).split("\n\n")[0].strip()
-    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
-        group, _, option = error.missing_cfg_file.rpartition("/")
-        return f"There is no {group}={option}. Choose from {', '.join(error.options)}."
-    if "missing EQUAL" in text:
-        return f"{text.splitlines()[0]}. Write KEY=VALUE, as in shots=5."
-    if text.startswith("Ambiguous value"):
-        return f"{text.splitlines()[0]}. To run each value, add -m. For a list, use KEY=[A,B]; for one text, quotes."
-    return f"{text}\nCheck the overrides against `gipl train --help`."
 
 
 def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[str], launcher: DictConfig) -> None:
@@ -90,7 +74,7 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     runs = [plan for plan in plans if distinct[plan.folder] is plan]
 
     waiting = [plan for plan in runs if not is_finished(plan.folder)]
-    if images := {i.path: i for plan in waiting for i in (*plan.task.support.images, *plan.task.scored.images)}:
+    if images := {i.path: i for plan in waiting for i in (*plan.task.labelled_in_rounds, *plan.task.scored.images)}:
         check_images(list(images.values()))
     for logger in dict.fromkeys(plan.config.logger for plan in runs if is_unsent(plan)):
         check_key(logger)

@@ -1,13 +1,17 @@
 """Scoring a run's models, and exporting its own."""
 
+import statistics
+from pathlib import Path
 from typing import Any
 
 from gipl.data.export import coco_results, ids_for_all
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images, confident
+from gipl.data.tiles import cut
 from gipl.detectors.base import Detector
 from gipl.evaluation.coco_scores import coco_scores
 from gipl.evaluation.detect import detect
+from gipl.evaluation.dota_scores import voc07_scores, write_task2
 from gipl.evaluation.min_score import choose_min_score
 from gipl.files import read_json, write_json
 from gipl.runs.card import Output
@@ -51,6 +55,8 @@ def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]
         precision="float32" if plan.compute.precision == "float32" else "auto",
     )
     write_json(plan.folder / "predictions.json", coco_results(found, task.scored.category_ids))
+    if plan.is_dota:
+        write_task2(plan.folder / "task2", found, task.classes)
     title = f"Predictions that score {output.min_score:g} or more"
     save_sheet(plan.folder / "predictions.jpg", confident(found, output.min_score), task.classes, title)
     save_detector(detector, plan.folder / MODEL, output)
@@ -70,10 +76,14 @@ def _model(plan: Plan, base: Pretrained, stage: Stage | None) -> Detector:
 
 
 def _note_limits(plan: Plan, detector: Detector) -> None:
-    most, cap = max(len(image.objects) for image in plan.task.scored.images), plan.task.max_detections
-    if most > (limit := min(cap, detector.candidate_count)):
-        remedy = "Raise eval.max_detections" if cap < detector.candidate_count else "Cut the images into tiles"
-        say(f"Recall is limited: an image has {most} objects, and at most {limit} can be found. {remedy}.", "yellow")
+    task, limit = plan.task, detector.candidate_count
+    in_image = max(len(image.objects) for image in task.scored.images)
+    in_tile = max(len(tile.image.objects) for image in task.scored.images for tile in cut(image, task.tiling, Path()))
+    if in_image > task.max_detections:
+        say(f"Recall is limited: an image has {in_image} objects. Raise eval.max_detections past that.", "yellow")
+    if in_tile > limit:
+        what, remedy = ("a tile", "Lower dataset.tile") if task.tiling else ("an image", "Use tiles: dataset.tile=512")
+        say(f"Recall is limited: {what} has {in_tile} objects, and at most {limit} can be found. {remedy}.", "yellow")
 
 
 def _predict(plan: Plan, detector: Detector, stage: Stage | None, what: str, team: Team) -> Images:
@@ -92,4 +102,11 @@ def _predict_share(
 
 
 def _metrics(plan: Plan, found: Images) -> dict[str, Any]:
-    return coco_scores(plan.task.scored.images, found, plan.task.classes, plan.task.max_detections)
+    task = plan.task
+    metrics = coco_scores(task.scored.images, found, task.classes, task.max_detections)
+    if plan.is_dota:
+        scores = voc07_scores(task.scored.images, found, len(task.classes))
+        metrics["VOC07"] = statistics.fmean(score for score in scores if score is not None)
+        for name, score in zip(task.classes, scores, strict=True):
+            metrics["per_class"][name]["VOC07"] = score
+    return metrics

@@ -37,7 +37,8 @@ class Workplace:
     """What the stages of a run need besides their arguments. None of it changes their results."""
 
     base: Pretrained
-    support: Images
+    support: Images  # their tiles, where images are tiled
+    pool: Images
     store: Path
     save_every: float
     patience: float  # for another process that is computing the same thing
@@ -83,6 +84,8 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
     if stage.adapters and not detector.adapters:
         add_adapters(detector, stage.adapters)
 
+    if any(link.rounds for link in stage.chain):
+        support = (*support, *place.pool)
     if parent and stage.parent and stage.parent.rounds:
         support = load_labels(parent, stage.parent.rounds.count, support)
     if stage.name == "warmup":  # it learns what the given objects are, and nothing about the rest of their images
@@ -93,7 +96,7 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
     resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(place.store), state), place.save_every)
     if stage.rounds:
         titles = [f"{title} {number}" for number in range(1, stage.rounds.count + 1)]
-        fit(detector, data, titles, watch, resume, Relabel(data, stage.rounds))
+        fit(detector, data, titles, watch, resume, Relabel(data, stage.rounds, len(place.support)))
     else:
         fit(detector, data, [title], watch, resume)
     if rank.index == 0:

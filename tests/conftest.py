@@ -9,9 +9,11 @@ from hydra import compose, initialize_config_dir
 from hypothesis import settings
 
 from gipl.cli import main
+from gipl.config.home import HOME
 from gipl.config.validate import validate
+from gipl.data.dataset import read_dataset
 from gipl.data.task import Tasks
-from gipl.launch import HOME
+from gipl.errors import raise_faults
 from gipl.runs.plan import plan_run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
@@ -102,6 +104,7 @@ def train(tiny_run, tmp_path):
 
 @pytest.fixture(scope="session")
 def config():
+    @cache
     def composed(*overrides):
         with initialize_config_dir(str(HOME / "conf"), version_base="1.3"):
             return validate(compose("config", list(overrides)))
@@ -116,6 +119,19 @@ def plan(config, tiny_run):
         return plan_run(settings, Tasks().load(settings))
 
     return planned
+
+
+@pytest.fixture(scope="session")
+def read(config):
+    """The clean dataset in a folder, as training reads it."""
+
+    def dataset(root, *overrides, form="coco"):
+        settings = config(f"dataset={form}", f'dataset.root="{root}"', *overrides).dataset
+        found = read_dataset(settings, Path(root), None)
+        raise_faults(found.faults)
+        return found
+
+    return dataset
 
 
 @pytest.fixture

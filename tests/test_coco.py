@@ -7,37 +7,22 @@ import pytest
 import tiny
 from hypothesis import given
 from hypothesis import strategies as st
+from layouts import boxes_by_name
 
-from gipl.data.clean import clean, clean_boxes
-from gipl.data.formats import coco
+from gipl.data.clean import clean_boxes
 from gipl.data.records import Box, Image
 from gipl.errors import UserError
 
 
-def records(root):
-    dataset = coco.read(root, None)
-    return {
-        name: [(image.path.name, [(box.xyxy, dataset.classes[box.label]) for box in image.boxes]) for image in images]
-        for name, images in ((name, clean(split)[0].images) for name, split in dataset.splits.items())
-    }
+@pytest.fixture
+def records(read):
+    return lambda root, *overrides: boxes_by_name(read(root, *overrides))
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("cars", {"train": (33, 709), "test": (20, 530)}),
-        ("nwpu", {"train": (91, 809), "val": (14, 102), "test": (41, 388)}),
-    ],
-)
-def test_the_real_datasets_have_their_known_counts(shared, name, expected):
-    found = {split: (len(images), sum(len(b) for _, b in images)) for split, images in records(shared / name).items()}
-    assert found == expected
-
-
-def test_boxes_become_corners_and_ids_stay_as_written(data):
-    file, split = tiny.read(data / "annotations/test.json"), coco.read(data, None).splits["test"]
+def test_boxes_become_corners_and_ids_stay_as_written(data, read):
+    file, split = tiny.read(data / "annotations/test.json"), read(data).splits["test"]
     x, y, width, height = file["annotations"][0]["bbox"]
-    assert split.images[0].boxes[0].xyxy == (x, y, x + width, y + height)
+    assert (x, y, x + width, y + height) in [box.xyxy for box in split.images[0].boxes]
     assert split.images[0].id == "test-8589934592"
     assert split.category_ids == {0: 40, 1: 0}
 
@@ -62,20 +47,20 @@ FORMS = {
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_another_form_of_the_file_gives_the_same_records(data, form):
+def test_another_form_of_the_file_gives_the_same_records(data, records, form):
     before = records(data)
     tiny.edit(data / "annotations/test.json", FORMS[form])
     assert records(data) == before
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_gives_the_same_records(data, encoding):
+def test_a_file_saved_on_windows_gives_the_same_records(data, records, encoding):
     before, path = records(data), data / "annotations/test.json"
     path.write_text(json.dumps(tiny.read(path), indent=2), encoding, newline="\r\n")
     assert records(data) == before
 
 
-def test_one_image_folder_gives_the_same_records(data, tmp_path):
+def test_one_image_folder_gives_the_same_records(data, records, tmp_path):
     for split, count in (("train", 8), ("test", 3)):
         tiny.write_split(tmp_path / "flat", split, count, folder="images")
     assert records(tmp_path / "flat") == records(data)
@@ -98,26 +83,26 @@ def test_one_image_folder_gives_the_same_records(data, tmp_path):
         (lambda file: file.pop("categories"), "at categories"),
         (
             lambda file: [i.update(file_name=f"x{i['file_name']}") for i in file["images"]],
-            "(?s)3 images.*xtest_0.*xtest_2",
+            "(?s)3 files.*xtest_0.*xtest_2",
         ),
     ],
 )
-def test_a_broken_file_is_named_with_its_fault(data, change, said):
+def test_a_broken_file_is_named_with_its_fault(data, records, change, said):
     tiny.edit(data / "annotations/test.json", change)
     with pytest.raises(UserError, match=said):
         records(data)
 
 
 @pytest.mark.parametrize("text", ["", '{"images": [', "[]", "[" * 100_000], ids=["empty", "cut", "list", "deep"])
-def test_a_file_that_is_not_coco_is_named(data, text):
+def test_a_file_that_is_not_coco_is_named(data, records, text):
     (data / "annotations/train.json").write_text(text)
     with pytest.raises(UserError, match=r"train\.json is not"):
         records(data)
 
 
-def test_an_unknown_layout_gets_what_was_expected_and_found(data):
+def test_an_unknown_layout_gets_what_was_expected_and_found(data, records):
     shutil.rmtree(data / "annotations")
-    with pytest.raises(UserError, match=r"(?s)annotations/train\.json.*It holds:.*test.*train"):
+    with pytest.raises(UserError, match=r"(?s)no COCO labels.*test/: 3 \.png.*train/: 8 \.png.*dataset\.train="):
         records(data)
 
 

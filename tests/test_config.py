@@ -7,9 +7,9 @@ import yaml
 
 from gipl.cli import main
 from gipl.config.effect import idle_settings
+from gipl.config.home import HOME
 from gipl.config.launcher import Slurm
 from gipl.config.validate import setting_keys
-from gipl.launch import HOME
 
 OPTIONS = sorted(path.relative_to(HOME / "conf") for path in (HOME / "conf").glob("*/**/*.yaml"))
 
@@ -118,8 +118,8 @@ def test_a_setting_that_is_always_accepted_or_affects_one_run_passes(overrides, 
 @pytest.mark.parametrize("name", ["données d'été (2)", "007", "1_000", "a=b [x]"])
 def test_a_folder_may_have_any_name(data, name, capsys):
     shutil.copytree(data, name)
-    main(["train", "dataset=coco", f"dataset.root={name}", f"output_dir={name}", "dry_run=true"])
-    assert f"predict into {name}/" in capsys.readouterr().out
+    main(["train", "dataset=coco", f"dataset.root={name}", f"output_dir={name}0", "dry_run=true"])
+    assert f"predict into {name}0/" in capsys.readouterr().out
 
 
 CHANGES = [

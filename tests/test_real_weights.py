@@ -1,12 +1,15 @@
 """The published weights: our forward pass against transformers' own, and the main job on real and drawn images."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import PIL.Image
 import pytest
 import tiny
 import torch
+from layouts import as_coco, as_voc, as_yolo, boxes_by_name
 from oracle import pycocotools_scores
+from outcomes import results
 from torchvision.ops import box_convert
 from transformers import AutoProcessor, DetrForObjectDetection, OwlViTForObjectDetection
 from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD, OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
@@ -77,6 +80,22 @@ def test_the_demo_beats_the_plain_fine_tune(capsys):
     result, out = tiny.read(path), capsys.readouterr().out
     assert all(result["metrics"]["AP50"] > result["baselines"][name]["AP50"] + 2 for name in ("zero_shot", "finetune"))
     assert all(words in out for words in ("synthetic", "before: zero-shot", str(path.parent), "gipl predict"))
+
+
+def test_a_real_dataset_in_three_formats_gives_one_support_set_and_one_zero_shot_score(shared, read, config):
+    nwpu, found = read(shared / "nwpu"), []
+    few = replace(nwpu, splits={name: nwpu.splits[name] for name in ("train", "val")})
+    for form, write in {"coco": as_coco, "yolo": as_yolo, "voc": as_voc}.items():
+        assert boxes_by_name(read(write(few, Path(form)), form=form)) == boxes_by_name(few)
+        settings = [f"dataset={form}", f"dataset.root={form}", f"output_dir={form}-runs"]
+        task = Tasks().load(config(*settings, "shots=5"))
+        main(["train", *settings, "branch=zero_shot"])
+        [result] = results(f"{form}-runs")
+        support = {(i.path.name, box.xyxy, task.classes[box.label]) for i in task.support.images for box in i.boxes}
+        found.append((support, pytest.approx(result["metrics"]["AP50"], abs=1e-9)))
+    assert len(found[0][0]) == 50
+    assert [(support, score.expected) for support, score in found[1:]] == [found[0]] * 2
+    assert found[0][1].expected > 5
 
 
 def test_pseudo_labels_win_on_real_cars(shared):

@@ -11,7 +11,7 @@ from oracle import pycocotools_scores
 from outcomes import OUTCOME, outcome, results
 
 from gipl.cli import main
-from gipl.launch import HOME
+from gipl.config.home import HOME
 
 
 def test_a_run_leaves_the_files_of_the_contract(train, data):
@@ -202,7 +202,7 @@ def test_a_run_prints_plain_lines_and_a_finished_one_needs_no_torch(tiny_run):
     assert results() == before
 
 
-@pytest.mark.parametrize(("argument", "said"), [("--help", "dataset: coco, demo"), ("dry_run=true", "3 rounds of")])
+@pytest.mark.parametrize(("argument", "said"), [("--help", "dataset: artaxor, cardd"), ("dry_run=true", "3 rounds of")])
 def test_help_and_a_dry_run_need_no_torch(argument, said):
     process = command(argument)
     assert said in process.stdout

@@ -1,5 +1,2 @@
 name: coco
 format: coco
-root: null
-prompts: {}
-prompts_file: null

@@ -2,9 +2,6 @@
 dataset:
   name: demo
   format: demo
-  root: null
-  prompts: {}
-  prompts_file: null
 
 shots: 5
 eval:

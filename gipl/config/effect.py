@@ -12,6 +12,7 @@ RECIPE = [
         *("lr", "backbone_lr", "class_lr", "lora_lr"),
     )
 ]
+POOL = ["dataset.unlabelled", "dataset.max_unlabelled"]
 WANDB = [f"logger.{key}" for key in ("project", "entity", "group", "offline")]
 
 
@@ -25,13 +26,21 @@ def trained_parts(config: Config, lora: bool) -> tuple[Part, ...]:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Each key or group that cannot affect this run, with the reason."""
-    has_lora = config.lora.rank > 0
+    dataset, has_lora = config.dataset, config.lora.rank > 0
     direct = has_lora and config.lora.name == "direct"
     trained = {*(() if direct else trained_parts(config, False)), *(trained_parts(config, True) if has_lora else ())}
     rules = [
         (not config.trains, [*RECIPE, "train.steps", "train.save_every"], "branch=zero_shot trains nothing"),
-        (config.branch.name != "pseudo", ["threshold", "branch.rounds"], "only branch=pseudo makes pseudo-labels"),
+        (
+            config.branch.name != "pseudo",
+            ["threshold", "branch.rounds", *POOL],
+            "only branch=pseudo makes pseudo-labels",
+        ),
         (not has_lora, ["lora", "detector.lora_parts", "detector.lora_lr"], "LoRA is off until lora.rank is set"),
+        (not dataset.unlabelled, ["dataset.max_unlabelled"], "there is no pool until dataset.unlabelled is set"),
+        (not dataset.holdout, ["dataset.holdout_seed"], "nothing is held out until dataset.holdout is set"),
+        (not dataset.tile, ["dataset.tile_overlap"], "images are not tiled until dataset.tile is set"),
+        (dataset.format != "dota", ["dataset.version"], "only DOTA has versions"),
         (config.logger.name != "wandb", WANDB, "only logger=wandb uses it"),
         (direct, ["detector.freeze"], "under lora=direct, lora.also_train says what else trains"),
         ("head" not in trained, ["detector.lr"], "the head is frozen (see detector.freeze and lora.also_train)"),
@@ -43,7 +52,7 @@ def idle_settings(config: Config) -> dict[str, str]:
         (config.train.steps is not None, ["detector.epochs", "detector.min_steps"], "train.steps replaces it"),
         (
             not config.detector.open_vocabulary,
-            ["dataset.prompts", "dataset.prompts_file"],
+            ["dataset.prompts", "dataset.prompts_file", "dataset.words"],
             f"{config.detector.name} is closed-set and reads no prompts",
         ),
         (

@@ -1,17 +1,20 @@
-"""The command line's overrides, before Hydra composes them."""
+"""The command line's overrides, before Hydra composes them, and its complaints about them."""
 
 from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.errors import HydraException
+from hydra.errors import HydraException, MissingConfigException
 
 from gipl.config.launcher import Slurm
 from gipl.config.validate import setting_keys, unknown_key
 from gipl.errors import UserError
 from gipl.terminal import command
 
-PATH_KEYS = ("dataset.root", "dataset.prompts_file", "detector.weights", "data_dir", "output_dir")
+PATH_KEYS = (
+    *("dataset.root", "dataset.prompts_file", "dataset.unlabelled", "detector.weights", "data_dir", "output_dir"),
+    *(f"dataset.{split}{ending}" for split in ("train", "val", "test") for ending in ("", "_images")),
+)
 
 
 def _parses(override: str) -> bool:
@@ -76,3 +79,15 @@ def typed_settings(overrides: Sequence[str]) -> dict[str, str]:
             raise UserError(f"{key} only records a choice. Make it with {override.replace('.name', '', 1)}.")
         typed[key] = override
     return typed
+
+
+def explain(error: Exception) -> str:
+    text = str(error).split("\n\n")[0].strip()
+    if isinstance(error, MissingConfigException) and error.options and error.missing_cfg_file:
+        group, _, option = error.missing_cfg_file.rpartition("/")
+        return f"There is no {group}={option}. Choose from {', '.join(error.options)}."
+    if "missing EQUAL" in text:
+        return f"{text.splitlines()[0]}. Write KEY=VALUE, as in shots=5."
+    if text.startswith("Ambiguous value"):
+        return f"{text.splitlines()[0]}. To run each value, add -m. For a list, use KEY=[A,B]; for one text, quotes."
+    return f"{text}\nCheck the overrides against `gipl train --help`."

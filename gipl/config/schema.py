@@ -11,6 +11,10 @@ def _as_list(value: object) -> object:
     return [value] if isinstance(value, str) else value
 
 
+def _as_version(value: object) -> object:
+    return f"{value:.1f}" if isinstance(value, int | float) and round(value, 1) == value else value
+
+
 def _as_set(values: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(sorted(set(values)))
 
@@ -39,10 +43,26 @@ class Frozen(BaseModel):
 
 class DatasetConfig(Frozen):
     name: Text
-    format: Literal["demo", "coco"]
+    format: Literal["demo", "coco", "yolo", "voc", "dota", "dior", "carpk"]
     root: Text | None
+    train: Text | None
+    val: Text | None
+    test: Text | None
+    train_images: Text | None
+    val_images: Text | None
+    test_images: Text | None
+    version: Annotated[Literal["1.0", "1.5", "2.0"] | None, BeforeValidator(_as_version)]
+    holdout: Annotated[float, Field(ge=0, lt=1)]
+    holdout_seed: Natural
+    unlabelled: Text | None
+    max_unlabelled: Count
+    tile: Annotated[int, Field(ge=32, strict=True)] | None
+    tile_overlap: Natural | None
     prompts: dict[str, Text]
     prompts_file: Text | None
+    words: dict[str, Text]
+    source: Text | None
+    layout: tuple[str, ...]
 
 
 class DetectorConfig(Frozen):
@@ -184,8 +204,10 @@ class Config(Frozen):
             )
         if detector.prompt is not None and "{}" not in detector.prompt:
             raise UserError("detector.prompt needs {} where the class goes: \"detector.prompt='a photo of a {}'\".")
+        if self.dataset.tile and 2 * (self.dataset.tile_overlap or 0) > self.dataset.tile:
+            raise UserError(f"dataset.tile_overlap={self.dataset.tile_overlap} is over half of dataset.tile. Lower it.")
         if self.dataset.format != "demo" and self.dataset.root is None:
             raise UserError(f"dataset={self.dataset.name} needs its folder. Add dataset.root=DIR.")
         if self.dataset.format == "demo" and self.dataset.root is not None:
-            raise UserError("dataset.root is set, but the demo draws its own images. Add dataset=coco to use yours.")
+            raise UserError("dataset.root is set, but the demo draws its own images. Add dataset=coco, yolo or voc.")
         return self

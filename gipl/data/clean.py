@@ -3,27 +3,31 @@
 from collections import Counter
 from dataclasses import replace
 
-from gipl.data.images import image_size, raise_faults
-from gipl.data.records import Box, Image, Split
+from gipl.data.images import with_sizes
+from gipl.data.records import Box, Corners, Image, Split
 from gipl.errors import UserError
 
 # Labelling tools round boxes to a pixel or two past the edge. Those stay as written, as other scorers take them.
 ROUNDING = 2
 
 
-def clean(split: Split) -> tuple[Split, Counter[str]]:
-    """The split with true sizes and sound boxes, in file-name order, and a count of each kind of repair."""
+def clean(split: Split, faults: list[UserError]) -> Split:
+    """The split with true sizes and sound boxes, in file-name order. An image that cannot be read goes to `faults`."""
     repairs: Counter[str] = Counter()
-    images, faults = [], []
-    for image in sorted(split.images, key=lambda image: image.name):
-        try:
-            width, height = image_size(image.path, (image.width, image.height))
-        except UserError as error:
-            faults.append(error)
-            continue
-        images.append(clean_boxes(replace(image, width=width, height=height), repairs))
-    raise_faults(faults)
-    return replace(split, images=tuple(images)), repairs
+    images = []
+    for image in with_sizes(sorted(split.images, key=lambda image: image.name), faults):
+        images.append(clean_boxes(_in_pixels(image) if split.relative else image, repairs))
+    return replace(split, images=tuple(images), relative=False, repairs=repairs)
+
+
+def _in_pixels(image: Image) -> Image:
+    """To a hundredth of a pixel, which takes away the rounding of the file's fractions."""
+
+    def scaled(left: float, top: float, right: float, bottom: float) -> Corners:
+        width, height = image.width, image.height
+        return round(left * width, 2), round(top * height, 2), round(right * width, 2), round(bottom * height, 2)
+
+    return replace(image, boxes=tuple(Box(scaled(*box.xyxy), box.label, box.ignore) for box in image.boxes))
 
 
 def clean_boxes(image: Image, repairs: Counter[str]) -> Image:
@@ -34,7 +38,7 @@ def clean_boxes(image: Image, repairs: Counter[str]) -> Image:
         inside = (max(0.0, left), max(0.0, top), min(right, float(image.width)), min(bottom, float(image.height)))
         corners = (left, top, right, bottom)
         clipped = any(abs(edge - limit) > ROUNDING for edge, limit in zip(corners, inside, strict=True))
-        repaired = replace(box, xyxy=inside if clipped else corners)
+        repaired = Box(inside if clipped else corners, box.label, box.ignore)
         if left == right or top == bottom:
             repairs["dropped for having no size"] += 1
         elif inside[0] >= inside[2] or inside[1] >= inside[3]:

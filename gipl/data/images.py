@@ -1,7 +1,8 @@
 """The one image loader, shared by training, prediction and pictures."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +10,12 @@ import PIL.Image
 from PIL import ExifTags, ImageOps
 
 from gipl.data.records import Image, Images
-from gipl.errors import UserError, listing
+from gipl.errors import UserError, raise_faults
 from gipl.terminal import track
 
 MAX_PIXELS = 500_000_000
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
+STRIP = 512  # rows
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 PIL.Image.MAX_IMAGE_PIXELS = None  # aerial images pass Pillow's limit, so `_opened` holds ours
@@ -53,38 +55,65 @@ def image_size(path: Path, declared: tuple[int, int] = (0, 0)) -> tuple[int, int
     return declared
 
 
+def with_sizes(images: Iterable[Image], faults: list[UserError]) -> Iterator[Image]:
+    for image in images:
+        try:
+            width, height = image_size(image.path, (image.width, image.height))
+        except UserError as error:
+            faults.append(error)
+        else:
+            yield replace(image, width=width, height=height)
+
+
 def load_image(image: Image) -> PIL.Image.Image:
-    """8-bit RGB. Deeper images are stretched from their darkest to their brightest value; transparency is white."""
-    with _opened(image.path) as file:
-        labelled_as_stored = _is_turned(file) and file.size == (image.width, image.height) != file.size[::-1]
-        picture = file.copy() if labelled_as_stored else ImageOps.exif_transpose(file)
+    """8-bit RGB. Deeper images are stretched from their darkest to their brightest value; transparency is white.
+
+    One copy of an aerial image can take gigabytes, so none is made that can be avoided.
+    """
+    with _opened(image.path) as picture:
+        labelled_as_stored = _is_turned(picture) and picture.size == (image.width, image.height) != picture.size[::-1]
+        picture.load()
+        if not labelled_as_stored:
+            ImageOps.exif_transpose(picture, in_place=True)
     if picture.mode.startswith(("I", "F")):
-        values = np.array(picture, dtype=np.float32)
-        finite = np.isfinite(values)
-        values[~finite] = values[finite].min() if finite.any() else 0
-        values -= values.min()
-        picture = PIL.Image.fromarray((values * (255 / (values.max() or 1))).round().astype(np.uint8))
+        picture = _stretched(picture)
     if picture.has_transparency_data:
-        picture = PIL.Image.alpha_composite(PIL.Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture.convert("RGB")
+        picture = picture if picture.mode == "RGBA" else picture.convert("RGBA")
+        white = PIL.Image.new("RGB", picture.size, "white")
+        white.paste(picture, mask=picture)
+        return white
+    return picture if picture.mode == "RGB" else picture.convert("RGB")
+
+
+def _stretched(picture: PIL.Image.Image) -> PIL.Image.Image:
+    def strips() -> Iterator[tuple[int, np.ndarray]]:
+        for top in range(0, picture.height, STRIP):
+            strip = picture.crop((0, top, picture.width, min(top + STRIP, picture.height)))
+            yield top, np.array(strip, dtype=np.float32)
+
+    ranges = [(found.min(), found.max()) for _, values in strips() if (found := values[np.isfinite(values)]).size]
+    low, high = (np.min(ranges), np.max(ranges)) if ranges else (0, 0)
+    grey = PIL.Image.new("L", picture.size)
+    for top, values in strips():
+        values = (np.where(np.isfinite(values), values, low) - low) * (255 / ((high - low) or 1))
+        grey.paste(PIL.Image.fromarray(values.round().astype(np.uint8)), (0, top))
+    return grey
+
+
+def undecodable(images: Sequence[Image]) -> dict[Path, UserError]:
+    """Decode every image once: only that finds a truncated one."""
+    faults = {}
+    for image in track(images, "Checking images"):
+        try:
+            with _opened(image.path) as file:
+                file.load()
+        except UserError as error:
+            faults[image.path] = error
+    return faults
 
 
 def check_images(images: Sequence[Image]) -> None:
-    """Decode every image once, so that a truncated one stops the run before it trains."""
-    faults = []
-    for image in track(images, "Checking images"):
-        try:
-            load_image(image)
-        except UserError as error:
-            faults.append(error)
-    raise_faults(faults)
-
-
-def raise_faults(faults: Sequence[UserError]) -> None:
-    if len(faults) == 1:
-        raise faults[0]
-    if faults:
-        raise UserError(f"{len(faults)} images cannot be used:{listing(faults)}")
+    raise_faults(list(undecodable(images).values()))
 
 
 def find_images(source: Path, skip: Path) -> Images:
@@ -103,11 +132,8 @@ def find_images(source: Path, skip: Path) -> Images:
         }
     if not paths:
         raise UserError(f"{source} holds no images. These endings are read: {' '.join(SUFFIXES)}.")
-    images, faults = [], []
-    for number, name in enumerate(sorted(paths), start=1):
-        try:
-            images.append(Image(number, name, paths[name], *image_size(paths[name])))
-        except UserError as error:
-            faults.append(error)
+    faults: list[UserError] = []
+    named = (Image(number, name, paths[name], 0, 0) for number, name in enumerate(sorted(paths), start=1))
+    images = tuple(with_sizes(named, faults))
     raise_faults(faults)
-    return tuple(images)
+    return images

@@ -4,16 +4,17 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-import yaml
-
 from gipl.config.schema import DatasetConfig
-from gipl.data.records import tidy
+from gipl.data.records import squashed, tidy
+from gipl.data.tree import within_limit
 from gipl.errors import UserError
+from gipl.files import read_yaml
 
 
 def class_prompts(classes: Sequence[str], dataset: DatasetConfig, template: str) -> tuple[str, ...]:
-    """The template around each class's words: from `prompts`, else from `prompts_file`, else its name."""
-    words = {name: re.sub(r"[_-]+", " ", name).strip() for name in classes}
+    """The template around each class's words: from `prompts`, `prompts_file` or the preset, or else its name."""
+    preset = {squashed(name): text for name, text in dataset.words.items()}  # each copy has its own spelling
+    words = {name: preset.get(squashed(name)) or re.sub(r"[_-]+", " ", name).strip() for name in classes}
     sources = [(dataset.prompts_file, _read(Path(dataset.prompts_file).expanduser()))] if dataset.prompts_file else []
     for source, written in [*sources, ("dataset.prompts", dataset.prompts)]:
         prompts = {tidy(name): tidy(text) for name, text in written.items()}
@@ -30,11 +31,7 @@ def _read(path: Path) -> dict[str, str]:
     remedy = "Write one line per class in UTF-8, as in `RBC: red blood cell`."
     if not path.is_file():
         raise UserError(f"dataset.prompts_file names {path}, which is not a file. {remedy}")
-    try:
-        # The base loader builds only text, so classes named `no` or `007` keep their names, and no tag runs.
-        prompts = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except (yaml.YAMLError, RecursionError) as error:
-        raise UserError(f"{path} is not valid YAML: {' '.join(str(error).split())}. {remedy}") from error
+    prompts = read_yaml(within_limit(path))
     if not isinstance(prompts, dict) or not all(isinstance(text, str) and text.strip() for text in prompts.values()):
         raise UserError(f"{path} does not give a text for each class that it names. {remedy}")
     return prompts

@@ -2,9 +2,11 @@
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
+
+from gipl.errors import UserError
 
 Id = int | str
 Corners = tuple[float, float, float, float]
@@ -13,6 +15,11 @@ Corners = tuple[float, float, float, float]
 def tidy(name: str) -> str:
     """One spelling for names that look the same: stray spaces go, and accents take one form."""
     return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def squashed(name: str) -> str:
+    """What is left of a name without its case, spaces and punctuation."""
+    return "".join(filter(str.isalnum, name)).lower()
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,9 +61,11 @@ def confident(images: Images, min_score: float) -> Images:
 
 @dataclass(frozen=True)
 class Split:
-    file: Path
+    file: Path  # or the folder of its label files
     images: Images
     category_ids: Mapping[int, Id]  # by class, for the classes that this split's file lists
+    relative: bool = False  # until cleaning, corners are fractions of the image's size
+    repairs: Mapping[str, int] = field(default_factory=dict)
 
     @property
     def labelled(self) -> bool:
@@ -68,3 +77,5 @@ class Dataset:
     root: Path
     classes: tuple[str, ...]
     splits: Mapping[str, Split]  # train, val, test and K_shot, where they exist
+    notes: tuple[str, ...] = ()
+    faults: tuple[UserError, ...] = ()  # one for each file that is missing or broken

@@ -4,20 +4,21 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cached_property
 from pathlib import Path
 
 from gipl.config.schema import Config
-from gipl.data.clean import clean
-from gipl.data.demo import demo_root
-from gipl.data.formats import coco
-from gipl.data.records import Dataset, Image, Split
+from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.data.pool import draw_pool
+from gipl.data.records import Dataset, Image, Images, Split
 from gipl.data.shots import draw_shots
-from gipl.errors import UserError, listing
+from gipl.data.tiles import Tile, Tiling, cut, windows
+from gipl.errors import UserError, listing, raise_faults
 from gipl.files import digest, file_digest
 from gipl.terminal import counted
 
 MIN_CAP = 300
+NOT_FOR_READING = {"prompts", "prompts_file", "words", "tile", "tile_overlap", "unlabelled", "max_unlabelled"}
 
 
 @dataclass(frozen=True)
@@ -25,79 +26,112 @@ class Task:
     name: str
     classes: tuple[str, ...]
     support: Split  # without images for a run that trains nothing
+    pool: Images  # images without boxes, which the rounds label too
     scored: Split  # the images to predict on; there is a score only where they have labels
     scored_name: str
     max_detections: int
+    tiling: Tiling | None
+    tile_store: Path
     digests: dict[Path, str]  # of each image's bytes
     source: str | None  # a digest of all the labels that the support set is drawn from
     notes: tuple[str, ...]  # what the user should know about this data
 
+    @property
+    def labelled_in_rounds(self) -> Images:
+        return *self.support.images, *self.pool
+
+    @cached_property
+    def tiles(self) -> list[list[Tile]]:
+        """Of each support image, and then of each in the pool. Without tiling, an image is its own one tile."""
+        return [
+            cut(image, self.tiling, self.tile_store / f"{self.digests[image.path][:24]}-{image.width}")
+            for image in self.labelled_in_rounds
+        ]
+
+    @property
+    def support_tiles(self) -> Images:
+        return tuple(tile.image for tiles in self.tiles[: len(self.support.images)] for tile in tiles)
+
+    @property
+    def pool_tiles(self) -> Images:
+        return tuple(tile.image for tiles in self.tiles[len(self.support.images) :] for tile in tiles)
+
+    @cached_property
+    def scored_content(self) -> str:
+        return digest([self.classes, self.content(self.scored.images)])
+
+    def content(self, images: Images) -> str:
+        """A digest of bytes and boxes, with no id, name or path."""
+        return digest([[self.digests[image.path], image.width, _box_content(image)] for image in images])
+
 
 class Tasks:
-    """Loads the tasks of one command, reading each dataset once."""
+    """Loads the tasks of one command. It reads each dataset once, and makes each draw once."""
 
     def __init__(self) -> None:
-        self._read = cache(_read)
+        self._datasets: dict[object, Dataset] = {}
+        self._sources: dict[int, str] = {}
+        self._tasks: dict[object, Task] = {}
 
     def load(self, config: Config) -> Task:
-        root = (
-            Path(config.dataset.root).expanduser()
-            if config.dataset.root
-            else demo_root(Path(config.output_dir).expanduser())
-        )
-        dataset, repairs, sources = self._read(root, _shot_file(config))
+        settings = config.model_dump_json(include={"dataset", "eval", "shots", "shot", "seed", "output_dir"})
+        if (key := (settings, config.branch.name)) not in self._tasks:
+            self._tasks[key] = self._load(config)
+        return self._tasks[key]
+
+    def _load(self, config: Config) -> Task:
+        root, settings = dataset_root(config), config.dataset
+        if (key := (root, _shot_file(config), settings.model_dump_json(exclude=NOT_FOR_READING))) not in self._datasets:
+            self._datasets[key] = read_dataset(settings, root, _shot_file(config))
+        dataset = self._datasets[key]
+        raise_faults(dataset.faults)
+
         support = _support(dataset, config) if config.trains else None
         scored_name, scored = _scored(dataset, support, config.eval.split)
+        pool, pool_notes = draw_pool(config, dataset, support, scored) if support else ((), [])
         support = support or replace(scored, images=())
+        overlap = (settings.tile or 0) // 5 if settings.tile_overlap is None else settings.tile_overlap
         task = Task(
-            name=root.resolve().name if config.dataset.root else config.dataset.name,
+            name=dataset_name(settings, root),
             classes=dataset.classes,
             support=support,
+            pool=pool,
             scored=scored,
             scored_name=scored_name,
             max_detections=_cap(dataset) if config.eval.max_detections == "auto" else config.eval.max_detections,
-            digests={image.path: file_digest(image.path) for image in (*support.images, *scored.images)},
-            source=sources[_shot_file(config) or "train"] if config.trains else None,
+            tiling=Tiling(size=settings.tile, overlap=overlap) if settings.tile else None,
+            tile_store=Path(config.output_dir).expanduser() / "stages" / "tiles",
+            digests={image.path: file_digest(image.path) for image in (*support.images, *pool, *scored.images)},
+            source=self._source(dataset.splits[_shot_file(config) or "train"]) if config.trains else None,
             notes=(),
         )
         if scored_name not in ("support", "train"):
             _check_apart(task)
-        return replace(task, notes=(*_notes(task, dataset, config), *repairs))
+        windows(max(scored.images, key=lambda image: image.width * image.height), task.tiling)  # it refuses too many
+        return replace(task, notes=(*_notes(task, dataset, config), *pool_notes, *dataset.notes))
+
+    def _source(self, split: Split) -> str:
+        if id(split) not in self._sources:
+            self._sources[id(split)] = digest([[image.name, _box_content(image)] for image in split.images])
+        return self._sources[id(split)]
+
+
+def _box_content(image: Image) -> list[object]:
+    return [[box.xyxy, box.label, box.ignore] for box in image.boxes]
 
 
 def _shot_file(config: Config) -> str | None:
     return f"{config.shots}_shot" if config.trains and config.shot == "file" and config.shots != "all" else None
 
 
-def _read(root: Path, shot_file: str | None) -> tuple[Dataset, list[str], dict[str, str]]:
-    """The cleaned dataset, its repairs, and a digest of each split's labels."""
-    if not root.is_dir():
-        raise UserError(f"dataset.root names {root}, which is not a folder. Give the folder that holds annotations/.")
-    dataset = coco.read(root, shot_file)
-    if not dataset.classes:
-        raise UserError(f"The label files in {root / 'annotations'} list no categories. List each class there.")
-    # A list of unlabelled images may name no categories, and its predictions still need ids.
-    ids = next(split.category_ids for split in dataset.splits.values() if split.category_ids)
-    splits, notes = {}, []
-    for name, split in dataset.splits.items():
-        splits[name], repairs = clean(replace(split, category_ids=split.category_ids or ids))
-        notes += [f"{split.file.name}: {counted(count, 'box')} {repair}." for repair, count in repairs.items()]
-    sources = {
-        name: digest([[image.name, box_content(image)] for image in split.images]) for name, split in splits.items()
-    }
-    return replace(dataset, splits=splits), notes, sources
-
-
-def box_content(image: Image) -> list[object]:
-    return [[box.xyxy, box.label, box.ignore] for box in image.boxes]
-
-
 def _support(dataset: Dataset, config: Config) -> Split:
-    split = dataset.splits.get(_shot_file(config) or "train")
+    split = dataset.splits.get(name := _shot_file(config) or "train")
+    if split is None and name != "train":
+        raise UserError(f"shot=file needs a COCO file {name}.json, which {dataset.root} lacks. Use shot=instance.")
     if split is None:
         raise UserError(
-            f"{dataset.root / 'annotations' / 'train.json'} does not exist. Add it or, "
-            "to train on the dataset's K_shot.json, pass shot=file shots=K."
+            f"{dataset.root} has no train split, only {', '.join(dataset.splits)}. Name its labels in dataset.train "
+            "or, to train on the dataset's K_shot.json, pass shot=file shots=K."
         )
     if not split.labelled:
         raise UserError(f"{split.file} has no box to train on. Label a few objects, or use branch=zero_shot.")
@@ -117,13 +151,14 @@ def _scored(dataset: Dataset, support: Split | None, name: str) -> tuple[str, Sp
         options["support"] = support
     options = {name: split for name, split in options.items() if split.images}
     if name == "auto":
-        if held_out := next((name for name in ("test", "val") if name in options), None):
-            return held_out, options[held_out]
+        if held_out := [name for name in ("test", "val") if name in options]:
+            name = max(held_out, key=lambda name: options[name].labelled)
+            return name, options[name]
         if train and train.images:
             return "train", replace(train, images=tuple(replace(image, boxes=()) for image in train.images))
         if support:
             return "support", replace(support, images=tuple(replace(image, boxes=()) for image in support.images))
-        raise UserError(f"The label files in {dataset.root / 'annotations'} list no images. List them there.")
+        raise UserError(f"The label files in {dataset.root} list no images. List them there.")
     if name not in options:
         raise UserError(
             f"eval.split={name} has no images in {dataset.root}. Choose from {', '.join(['auto', *options])}."
@@ -156,10 +191,13 @@ def _notes(task: Task, dataset: Dataset, config: Config) -> Iterator[str]:
         yield "The demo's data is synthetic, drawn from a seed. Its scores say nothing about real images."
     if not task.scored.labelled:
         yield f"There are no held-out labels, so there is no score, only predictions on the {task.scored_name} images."
+        if task.scored_name == "train" and config.trains:
+            yield "To score on a fifth of the labelled images instead of learning from them, add dataset.holdout=0.2."
     elif task.scored_name == "support":
         yield "The scores are on the support images, which the model trains on. They say nothing about new images."
     elif task.scored_name == "val" and config.eval.split == "auto":
-        yield "There is no test split, so the scores are on val."
+        lack = "The test split has no labels" if "test" in dataset.splits else "There is no test split"
+        yield f"{lack}, so the scores are on val. It picks no checkpoint or setting."
     if unlisted := [name for label, name in enumerate(task.classes) if label not in task.scored.category_ids]:
         yield f"{task.scored.file.name} lacks these classes, so predictions.json does too: {', '.join(unlisted)}."
     if not config.trains:

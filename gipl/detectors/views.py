@@ -42,20 +42,21 @@ def views_of(flips: Sequence[Flip]) -> list[View]:
     return [View(*choice) for choice in product(*options)]
 
 
-class Viewer:
-    """Shows images to one detector, and keeps the latest `cache_bytes` of them resized."""
+def resized(picture: PIL.Image.Image, detector: Detector) -> Tensor:
+    return pil_to_tensor(picture.resize(detector.input_size(*picture.size), PIL.Image.Resampling.BICUBIC)).contiguous()
 
-    def __init__(self, detector: Detector, cache_bytes: int = 500_000_000) -> None:
+
+class Viewer:
+    """Shows images to one detector, and keeps the latest 500 MB of them resized."""
+
+    def __init__(self, detector: Detector) -> None:
         self.detector = detector
-        self._resized: LRUCache[object, Tensor] = LRUCache(cache_bytes, getsizeof=lambda pixels: pixels.nbytes)
+        self._resized: LRUCache[object, Tensor] = LRUCache(500_000_000, getsizeof=lambda pixels: pixels.nbytes)
 
     def pixels(self, image: Image, view: View) -> Tensor:
         pixels = self._resized.get(image.path)
         if pixels is None:
-            size = self.detector.input_size(image.width, image.height)
-            pixels = pil_to_tensor(load_image(image).resize(size, PIL.Image.Resampling.BICUBIC)).contiguous()
-            if pixels.nbytes <= self._resized.maxsize:
-                self._resized[image.path] = pixels
+            pixels = self._resized[image.path] = resized(load_image(image), self.detector)
         return view.pixels(pixels)
 
     def candidates(self, image: Image, view: View) -> Candidates:

@@ -15,10 +15,11 @@ from gipl.training.datamodule import SupportData
 class Relabel(Callback):
     """Before each round, relabels the support images and starts the optimiser and its schedule afresh."""
 
-    def __init__(self, data: SupportData, rounds: Rounds) -> None:
+    def __init__(self, data: SupportData, rounds: Rounds, supported: int) -> None:
+        """The first `supported` images are the support set, and the others the pool."""
         self.data, self.rounds = data, rounds
         self.label: Callable[[str], Images] = (
-            SelfCalibrating(data.images, data.viewer, data.views, rounds.nms, data.state.anchors)
+            SelfCalibrating(data.images, supported, data.viewer, data.views, rounds.nms, data.state.anchors)
             if rounds.score is None
             else FixedThreshold(data.images, data.viewer, rounds.score, rounds.nms)
         )

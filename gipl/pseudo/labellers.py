@@ -39,9 +39,16 @@ class SelfCalibrating:
     """
 
     def __init__(
-        self, given: Images, viewer: Viewer, views: Sequence[View], nms: float, anchors: list[Candidates]
+        self,
+        given: Images,
+        supported: int,
+        viewer: Viewer,
+        views: Sequence[View],
+        nms: float,
+        anchors: list[Candidates],
     ) -> None:
         self.given, self.viewer, self.views, self.nms = given, viewer, views, nms
+        self.supported = supported  # the images after these are the pool
         self.anchors = anchors  # the caller's own list, which it keeps in its checkpoints
 
     def __call__(self, title: str) -> Images:
@@ -53,7 +60,8 @@ class SelfCalibrating:
             self.anchors.extend(self._by_likeness(title))
             evidence = self.anchors
         images = zip(evidence, self.given, strict=True)
-        return trust_full_labels(tuple(accept_or_ignore(image, found, DOUBT, self.nms) for found, image in images))
+        labelled = tuple(accept_or_ignore(image, found, DOUBT, self.nms) for found, image in images)
+        return *trust_full_labels(labelled[: self.supported]), *labelled[self.supported :]
 
     def _candidates(self, title: str) -> Iterator[list[Candidates]]:
         for image in track(self.given, title):

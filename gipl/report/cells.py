@@ -66,7 +66,7 @@ def group_by(entries: Iterable[Entry], keys: Sequence[str]) -> dict[tuple[str, .
 
 
 def metric(name: str, class_name: str | None = None) -> Quantity:
-    return lambda model: (model.metrics if class_name is None else model.metrics["per_class"][class_name])[name]
+    return lambda model: (model.metrics if class_name is None else model.metrics["per_class"][class_name]).get(name)
 
 
 def summarise(cell: Sequence[Entry], quantity: Quantity, digits: int = 1) -> Summary:

@@ -8,13 +8,14 @@ from gipl.report.methods import Methods, spelled, without
 from gipl.report.tables import Table, Value
 
 DATASETS = ("ruod", "carpk", "cardd")
+NUMBERED = {f"dataset{number}": name for number, name in enumerate(DATASETS, start=1)}  # as it was in 2026
 WEIGHTS = {"1": 2, "5": 1, "10": 1}  # of the mean over the datasets, by shots
 NINE = [(dataset, shots) for dataset in DATASETS for shots in WEIGHTS]
 
 
 def challenge_table(methods: Methods) -> Iterator[Table]:
     """A score for each method that has all nine cells or, where each dataset has its own method, one for all."""
-    entries = [entry for entry in methods.entries if _place(entry) in NINE]
+    entries = [entry for entry in methods.entries if place_of(entry) in NINE]
     keys = without(methods.context, ["dataset", "shots"])
     candidates = [
         (", ".join([methods.name(group[0].settings), *spelled(group[0].settings, keys)]), group)
@@ -28,15 +29,16 @@ def challenge_table(methods: Methods) -> Iterator[Table]:
         yield Table("challenge", "The challenge score", header, rows, note)
 
 
-def _place(entry: Entry) -> tuple[str, str]:
-    return entry.identity.dataset.lower(), entry.settings["shots"]
+def place_of(entry: Entry) -> tuple[str, str]:
+    name = entry.identity.dataset.lower()
+    return NUMBERED.get(name, name), entry.settings["shots"]
 
 
 def _rows(name: str, entries: Sequence[Entry], methods: Methods) -> list[list[Value]]:
     cells = group_by(entries, [*methods.context, *methods.keys]).values()
-    if sorted(_place(cell[0]) for cell in cells) != sorted(NINE):
+    if sorted(place_of(cell[0]) for cell in cells) != sorted(NINE):
         return []
-    scores = {_place(cell[0]): summarise(cell, metric("AP"), digits=2) for cell in cells}
+    scores = {place_of(cell[0]): summarise(cell, metric("AP"), digits=2) for cell in cells}
     whole = [
         WEIGHTS[shots] * cell.mean for (_, shots), cell in scores.items() if cell.mean is not None and not cell.gaps
     ]

@@ -50,9 +50,10 @@ def cells(study: Study) -> tuple[list[str], dict[tuple[str, ...], list[Entry]]]:
 
 def cell_table(study: Study, score: str) -> Table:
     keys, groups = cells(study)
-    header, note = [*keys, *SCORES], "Mean ± standard deviation over n seeds."
+    scores = [*SCORES, *({"VOC07"} & {name for e in study.entries if e.measured for name in e.measured.metrics})]
+    header, note = [*keys, *scores], "Mean ± standard deviation over n seeds."
     rows: list[list[Value]] = [
-        [*values, *(summarise(cell, metric(name)) for name in SCORES)] for values, cell in groups.items()
+        [*values, *(summarise(cell, metric(name)) for name in scores)] for values, cell in groups.items()
     ]
     if any(entry.baseline for entry in study.entries):
         header.append(f"{score} gain")

@@ -5,6 +5,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ import PIL.Image
 
 from gipl.data.export import coco_file, ids_for_all
 from gipl.data.pictures import save_sheet
-from gipl.data.records import Images
+from gipl.data.records import Image, Images
 from gipl.data.task import Task
+from gipl.data.tiles import Window, merge, save_tiles
 from gipl.errors import UserError, os_message
 from gipl.files import remove_drafts, whole, write_json
 from gipl.runs.labels import load_labels
@@ -21,7 +23,7 @@ from gipl.runs.plan import Plan
 from gipl.runs.specs import Stage
 from gipl.runs.status import Job, Status, stated_in, this_process, write_status
 from gipl.stopping import Stopped
-from gipl.terminal import log, logging_to, progress_log
+from gipl.terminal import log, logging_to, progress_log, track
 
 LOG = "run.log"
 MODEL = "model"
@@ -88,11 +90,29 @@ def export_labels(path: Path, images: Images, task: Task, title: str) -> None:
         save_sheet(path.with_suffix(".jpg"), images, task.classes, title)
 
 
+def prepare_tiles(plan: Plan) -> None:
+    """Write the tiles that the stages still to be trained will read."""
+    to_do = [stage for stage in plan.stages if not stage.folder_in(plan.store).is_dir()]
+    labels_all = any(link.rounds for stage in to_do for link in stage.chain)
+    if plan.task.tiling and to_do:
+        for image, tiles in track(list(zip(plan.task.labelled_in_rounds, plan.task.tiles, strict=True)), "Tiling"):
+            save_tiles(image, [tile for tile in tiles if labels_all or tile.image.objects])
+
+
+def _put_together(image: Image, tiles: list[tuple[Window, Image]]) -> Image:
+    found = [(window, [box for box in tile.boxes if box.source == "pseudo"]) for window, tile in tiles]
+    return replace(image, boxes=(*image.boxes, *merge(image, found)))
+
+
 def export_rounds(plan: Plan, stage: Stage) -> list[dict[str, Any]]:
     """Write the labels of each of the stage's rounds, and count them."""
     task, summaries = plan.task, []
     for number in range(1, stage.rounds.count + 1 if stage.rounds else 1):
-        images = load_labels(stage.folder_in(plan.store), number, task.support.images)
+        tiles = iter(load_labels(stage.folder_in(plan.store), number, (*task.support_tiles, *task.pool_tiles)))
+        images = tuple(
+            _put_together(image, [(tile.window, next(tiles)) for tile in own])
+            for image, own in zip(task.labelled_in_rounds, task.tiles, strict=True)
+        )
         export_labels(plan.folder / "labels" / f"round_{number}.json", images, task, f"Labels of round {number}")
         found = [box for image in images for box in image.boxes if box.source == "pseudo"]
         counts = Counter(box.label for box in found if not box.ignore)

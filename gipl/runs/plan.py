@@ -8,8 +8,8 @@ from pathlib import Path
 from gipl.config.effect import trained_parts
 from gipl.config.schema import Config, Frozen
 from gipl.data.prompts import class_prompts
-from gipl.data.records import Images, Split
-from gipl.data.task import Task, box_content
+from gipl.data.records import Split
+from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, slug
 from gipl.runs.specs import RESULTS_VERSION, Adapters, Compute, Group, ModelSpec, Recipe, Rounds, Stage
@@ -63,14 +63,16 @@ class Plan:
         """Where the stages of all the runs in `output_dir` are kept."""
         return self.folder.parent / "stages"
 
-    @cached_property
-    def scored(self) -> str:
-        return digest([self.task.classes, _content(self.task.scored.images, self.task)])
+    @property
+    def is_dota(self) -> bool:
+        """Whether the run also gets DOTA's own score and files."""
+        return "dota" in (self.config.dataset.name, self.config.dataset.format)
 
     def score_key(self, stage: Stage | None) -> str:
         """A digest of everything that the scores of the stage's model depend on."""
         model = [self.weights, self.model.model_dump(), self.compute.model_dump(), stage and stage.key]
-        return digest([RESULTS_VERSION, model, self.scored, self.task.max_detections, self.config.detector.nms])
+        scoring = [self.task.scored_content, self.task.max_detections, self.config.detector.nms, self.is_dota]
+        return digest([RESULTS_VERSION, model, scoring])
 
     def scores_file(self, stage: Stage | None) -> Path:
         return self.store / f"scores-{self.score_key(stage)}.json"
@@ -88,7 +90,7 @@ class Plan:
             inputs[f"train images: {names}"] = digest([task.digests[image.path] for image in task.support.images])
         return Identity(
             dataset=task.name,
-            scored=self.scored,
+            scored=task.scored_content,
             scored_split=task.scored_name,
             scored_images=len(task.scored.images),
             max_detections=task.max_detections,
@@ -105,6 +107,8 @@ class Plan:
         words = [slug(task.name), slug(config.detector.name), config.branch.name]
         if config.branch.name == "pseudo" and config.threshold.score:
             words.append(f"score{config.threshold.score:g}")
+        if task.tiling:
+            words.append(f"tile{task.tiling.size}")
         if config.lora.rank:
             words.append(f"lora{config.lora.rank}{'-direct' if config.lora.name == 'direct' else ''}")
         if config.trains:
@@ -113,7 +117,7 @@ class Plan:
             [
                 self.score_key(self.final),
                 {name: stage and stage.key for name, stage in self.baselines.items()},
-                [task.scored_name, _naming(task.support), _naming(task.scored)],
+                [task.scored_name, _naming(task.support), _naming(task.scored), [[i.id, i.name] for i in task.pool]],
             ]
         )
         return Path(config.output_dir).expanduser() / "_".join([*words, key[:10]])
@@ -135,6 +139,7 @@ def plan_run(config: Config, task: Task) -> Plan:
         classes=task.classes,
         prompts=class_prompts(task.classes, config.dataset, detector.prompt) if detector.prompt else (),
         image_size=detector.image_size,
+        tiling=task.tiling,
     )
     weights = weights_key(detector.weights)
     compute = Compute(device=config.train.device, precision=config.train.precision)
@@ -148,7 +153,7 @@ def plan_run(config: Config, task: Task) -> Plan:
         name="finetune",
         model=model,
         weights=weights,
-        support=_content(task.support.images, task),
+        support=task.content(task.support.images),
         recipe=_recipe(config, task, lora=False),
         seed=config.seed,
         compute=compute,
@@ -159,9 +164,11 @@ def plan_run(config: Config, task: Task) -> Plan:
     if config.branch.name == "pseudo":
         if config.threshold.name == "auto":
             stage = first.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
-        rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms)
+        pool = task.content(task.pool) if task.pool else None
+        rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms, pool=pool)
         # A round goes on from trained weights, and a longer one only learns its labels' gaps by heart.
-        each = first.recipe.model_copy(update={"steps": config.train.steps or math.ceil(first.recipe.steps / 2)})
+        steps = config.train.steps or math.ceil(_steps(config, _taught(task) + len(task.pool_tiles)) / 2)
+        each = first.recipe.model_copy(update={"steps": steps})
         stage = first.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
     if adapters and not direct:
         baselines["start"] = stage
@@ -176,9 +183,8 @@ def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
         rates[part] = detector.lr if part == "head" else detector.backbone_lr
     if lora:
         rates["adapters"] = detector.lora_lr
-    for_epochs = math.ceil(detector.epochs * len(task.support.images) / detector.batch_size)
     return Recipe(
-        steps=config.train.steps or max(detector.min_steps, for_epochs),
+        steps=config.train.steps or _steps(config, _taught(task)),
         batch_size=detector.batch_size,
         devices=config.train.devices,
         rates=rates,
@@ -188,15 +194,19 @@ def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
     )
 
 
+def _taught(task: Task) -> int:
+    """How many images, or tiles of them, hold a given box."""
+    return sum(bool(tile.objects) for tile in task.support_tiles)
+
+
+def _steps(config: Config, images: int) -> int:
+    return max(config.detector.min_steps, math.ceil(config.detector.epochs * images / config.detector.batch_size))
+
+
 def _warmup(recipe: Recipe, task: Task) -> Recipe:
     rates = {group: WARMUP_RATE * rate for group, rate in recipe.rates.items()}
-    steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * len(task.support.images), recipe.steps)
+    steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * _taught(task), recipe.steps)
     return recipe.model_copy(update={"steps": steps, "rates": rates})
-
-
-def _content(images: Images, task: Task) -> str:
-    """Bytes and boxes, with no id, name or path."""
-    return digest([[task.digests[image.path], image.width, box_content(image)] for image in images])
 
 
 def _naming(split: Split) -> object:

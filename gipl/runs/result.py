@@ -36,7 +36,10 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
             "classes": task.classes,
             "support_images": len(task.support.images),
             "support_boxes": sum(len(image.objects) for image in task.support.images),
-            "pseudo_labelled": "support" if plan.config.branch.name == "pseudo" else None,
+            "pseudo_labelled": ("support and pool" if task.pool else "support")
+            if plan.config.branch.name == "pseudo"
+            else None,
+            "pool_images": len(task.pool),
             "scored_split": task.scored_name,
             "scored_images": len(task.scored.images),
             "notes": task.notes,

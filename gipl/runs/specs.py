@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from gipl.config.schema import Count, Device, Flip, Fraction, Frozen, Part, Positive, Precision, Target
+from gipl.data.tiles import Tiling
 from gipl.files import digest
 
 # Raise it with any change to the code that changes weights, labels or predictions.
@@ -18,6 +19,7 @@ class ModelSpec(Frozen):
     classes: tuple[str, ...]
     prompts: tuple[str, ...]  # empty for a closed-set detector
     image_size: Count
+    tiling: Tiling | None
 
 
 class Compute(Frozen):
@@ -45,6 +47,7 @@ class Rounds(Frozen):
     count: int
     score: Fraction | None  # None: self-calibrating
     nms: Fraction
+    pool: str | None  # a digest of the unlabelled images that it labels too
 
 
 class Stage(Frozen):

@@ -76,6 +76,8 @@ def show_result(plan: Plan, result: Result) -> None:
         synthetic = "synthetic " if config.dataset.format == "demo" else ""
         images = counted(len(plan.task.scored.images), f"{synthetic}{plan.task.scored_name} image")
         show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
+        if "VOC07" in metrics:
+            say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
     if result["rounds"]:
         say(f"Pseudo boxes by round: {', '.join(str(entry['pseudo_boxes']) for entry in result['rounds'])}")
     if plan.final:
@@ -93,7 +95,7 @@ def show_next(plan: Plan) -> None:
     say("\nNext, find objects in a folder of images:")
     say("  " + command(*gipl, "predict", plan.folder, images, "--out", "predictions"), "bold")
     if plan.config.dataset.format == "demo":
-        say("Or train on your own COCO dataset:")
+        say("Or train on your own dataset, which may also be yolo or voc:")
         say("  " + command(*gipl, "train", "dataset=coco", "dataset.root=DIR"), "bold")
 
 

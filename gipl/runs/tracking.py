@@ -125,7 +125,7 @@ class Tracker:
             task, folder = self.plan.task, self.plan.folder
             for entry in result["rounds"]:
                 labels = read_json(folder / "labels" / f"round_{entry['round']}.json")
-                pictures = _overlays(task.support.images, labels["annotations"], labels["categories"])
+                pictures = _overlays(task.labelled_in_rounds, labels["annotations"], labels["categories"])
                 counts = {f"rounds/{name}": entry[name] for name in ("pseudo_boxes", "ignored_regions")}
                 self.run.log({"round": entry["round"], **counts, "labels": pictures})
             found = [box for box in read_json(folder / "predictions.json") if box["score"] >= result["min_score"]]
@@ -161,7 +161,7 @@ def whereabouts(run: Any) -> str:
 def _summary(result: Result) -> dict[str, Any]:
     summary = {name: result[name] for name in ("total_steps", "trainable_weights", "seconds", "peak_memory_mb")}
     if metrics := result["metrics"]:
-        for score in ("AP50", "AP"):
+        for score in (score for score in ("AP50", "AP", "VOC07") if score in metrics):
             summary[score] = metrics[score]
             summary.update({f"class {score}/{name}": values[score] for name, values in metrics["per_class"].items()})
             summary.update({f"before {score}/{name}": values[score] for name, values in result["baselines"].items()})

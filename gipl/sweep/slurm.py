@@ -6,9 +6,8 @@ import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 
-import gipl
+from gipl.config.home import HOME, PACKAGE
 from gipl.config.launcher import Slurm
 from gipl.errors import UserError
 from gipl.runs.locks import claim
@@ -67,8 +66,8 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
 
     from gipl.sweep.job import RunJob
 
-    train, package = runs[0].config.train, Path(gipl.__file__).resolve().parent
-    from_checkout = f"export PYTHONPATH={shlex.quote(str(package.parent))}${{PYTHONPATH:+:$PYTHONPATH}}"
+    train = runs[0].config.train
+    from_checkout = f"export PYTHONPATH={shlex.quote(str(HOME))}${{PYTHONPATH:+:$PYTHONPATH}}"
     executor = SlurmExecutor(runs[0].folder.parent / JOBS, max_num_timeout=slurm.max_num_timeout)
     executor.update_parameters(
         **slurm.model_dump(include={"partition", "account", "qos", "constraint", "exclude", "gres"}),
@@ -85,7 +84,7 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
         wckey=None,
         # Some versions of srun do not inherit this from the job.
         srun_args=[f"--cpus-per-task={slurm.cpus_per_task or 2 * train.devices}"],
-        setup=[*([] if (package / "conf").is_dir() else [from_checkout]), *slurm.setup],
+        setup=[*([] if HOME == PACKAGE else [from_checkout]), *slurm.setup],
         additional_parameters={"requeue": True, **slurm.additional_parameters},
     )
     before, tasks = [stated(plan.folder) for plan in runs], [RunJob(plan) for plan in runs]

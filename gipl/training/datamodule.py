@@ -50,8 +50,9 @@ class SupportData(LightningDataModule):
         epoch, taken = divmod(self.state.step, self.recipe.steps)
         dice = np.random.default_rng([self.seed, epoch])
         needed = self.recipe.steps * self.recipe.batch_size
-        passes = [dice.permutation(len(self.images)) for _ in range(0, needed, len(self.images))]
+        images = [image for image in self.images if image.objects]  # nobody has said that the others are empty
+        passes = [dice.permutation(len(images)) for _ in range(0, needed, len(images))]
         order, views = np.concatenate(passes)[:needed], dice.integers(len(self.views), size=needed)
-        shown = [(self.images[index], self.views[view]) for index, view in zip(order, views, strict=True)]
+        shown = [(images[index], self.views[view]) for index, view in zip(order, views, strict=True)]
         ours = shown[taken * self.recipe.batch_size + self.rank.index :: self.rank.size]
         return DataLoader(Examples(ours, self.viewer), self.recipe.batch_size // self.rank.size, collate_fn=list)

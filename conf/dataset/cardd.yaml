@@ -1,0 +1,20 @@
+# @package _global_
+# Damage to cars.
+dataset:
+  name: cardd
+  format: coco
+  root: ${data_dir}/cardd
+  source: the NTIRE 2026 cross-domain few-shot object detection challenge, where it is dataset3
+  layout:
+    - annotations/1_shot.json, 5_shot.json, 10_shot.json and test.json
+    - train/ and test/, with the images
+  words:
+    dent: dent in a car
+    scratch: scratch on a car
+    crack: crack in a car
+    glass shatter: shattered car window
+    lamp broken: broken car lamp
+    tire flat: flat tire
+
+shots: 5
+shot: file

@@ -1,0 +1,13 @@
+# @package _global_
+# Car parks from a drone. For the challenge's copy, with its K_shot files, add shot=file.
+dataset:
+  name: carpk
+  format: carpk
+  root: ${data_dir}/carpk
+  source: https://lafi.github.io/LPN/
+  layout:
+    - CARPK_devkit/data/Images/ and Annotations/
+    - CARPK_devkit/data/ImageSets/train.txt and test.txt
+
+shots: 5
+shot: instance

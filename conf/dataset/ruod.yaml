@@ -1,0 +1,19 @@
+# @package _global_
+# Underwater scenes.
+dataset:
+  name: ruod
+  format: coco
+  root: ${data_dir}/ruod
+  source: the NTIRE 2026 cross-domain few-shot object detection challenge, where it is dataset1
+  layout:
+    - annotations/1_shot.json, 5_shot.json, 10_shot.json and test.json
+    - train/ and test/, with the images
+  words:
+    holothurian: sea cucumber
+    echinus: sea urchin
+    corals: coral
+    turtle: sea turtle
+    diver: scuba diver
+
+shots: 5
+shot: file

@@ -1,0 +1,2 @@
+name: voc
+format: voc

@@ -1,0 +1,2 @@
+name: yolo
+format: yolo

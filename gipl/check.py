@@ -1,0 +1,144 @@
+"""`gipl check`: a dataset as training will read it."""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from hydra import compose, initialize_config_dir
+from hydra.errors import HydraException
+from omegaconf.errors import OmegaConfBaseException
+
+from gipl.config.home import HOME
+from gipl.config.overrides import explain, readable, typed_settings
+from gipl.config.schema import Config
+from gipl.config.validate import validate
+from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.data.images import undecodable
+from gipl.data.pictures import save_sheet
+from gipl.data.prompts import class_prompts
+from gipl.data.records import Dataset, Image, Split
+from gipl.data.tree import SPLITS
+from gipl.errors import UserError, raise_faults
+from gipl.files import file_digest, slug
+from gipl.terminal import console, counted, say, show_table
+
+SIZES = {"smallest": 0, "5%": 5, "median": 50, "95%": 95, "largest": 100}
+TINY = 16  # px at the detector's input: half of one of OWL-ViT's patches
+
+
+def check(overrides: Sequence[str], as_json: bool) -> None:
+    config = _compose(overrides)
+    root = dataset_root(config)
+    console.quiet = as_json
+    try:
+        dataset = read_dataset(config.dataset, root, r"\d+_shot")
+        summary = _summarise(dataset, config, dataset_name(config.dataset, root))
+        _show(summary)
+    finally:
+        console.quiet = False
+    if as_json:
+        print(json.dumps(summary, indent=2))
+    raise_faults([UserError(fault) for fault in summary["faults"]], most=len(summary["faults"]))
+
+
+def _compose(overrides: Sequence[str]) -> Config:
+    overrides = [readable(word) if "=" in word else word for word in overrides]
+    typed_settings([word for word in overrides if "=" in word])
+    try:
+        with initialize_config_dir(str(HOME / "conf"), version_base="1.3"):
+            return validate(compose("config", overrides))
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(explain(error)) from error
+
+
+def _summarise(dataset: Dataset, config: Config, name: str) -> dict[str, Any]:
+    images = {image.path: image for split in dataset.splits.values() for image in split.images}
+    broken = undecodable(list(images.values()))
+    sheets = {}
+    for split_name, split in dataset.splits.items():
+        sound = tuple(image for image in split.images if image.path not in broken)
+        if shown := tuple(image for image in sound if image.boxes) or sound:
+            sheets[split_name] = Path(config.output_dir).expanduser() / "check" / f"{slug(name)}_{split_name}.jpg"
+            save_sheet(sheets[split_name], shown, dataset.classes, f"{name}: {split_name}")
+    counts = {split_name: _counts(split, dataset.classes) for split_name, split in dataset.splits.items()}
+    prompts = class_prompts(dataset.classes, config.dataset, config.detector.prompt) if config.detector.prompt else ()
+    return {
+        "name": name,
+        "classes": dataset.classes,
+        "prompts": dict(zip(dataset.classes, prompts, strict=False)),
+        "splits": {split: counts[split] for split in SPLITS if split in counts},
+        "shot_files": {split: values for split, values in counts.items() if split not in SPLITS},
+        "notes": [*dataset.notes, *_advice(dataset, config)],
+        "sheets": [str(path) for path in sheets.values()],
+        "faults": list(dict.fromkeys(map(str, (*dataset.faults, *broken.values())))),
+    }
+
+
+def _sides(images: Sequence[Image]) -> np.ndarray:
+    corners = np.array([box.xyxy for image in images for box in image.boxes]).reshape(-1, 4)
+    return np.sqrt((corners[:, 2:] - corners[:, :2]).prod(axis=1))
+
+
+def _counts(split: Split, classes: Sequence[str]) -> dict[str, Any]:
+    boxes = Counter(box.label for image in split.images for box in image.boxes)
+    images = Counter(label for image in split.images for label in {box.label for box in image.boxes})
+    sides = _sides(split.images)
+    return {
+        "images": len(split.images),
+        "boxes": boxes.total(),
+        "ignored": sum(len(image.ignored) for image in split.images),
+        "images_without_boxes": sum(not image.boxes for image in split.images),
+        "most_boxes_in_an_image": max((len(image.boxes) for image in split.images), default=0),
+        "box_side": {word: round(np.percentile(sides, share), 1) for word, share in SIZES.items() if sides.size},
+        "per_class": {name: {"images": images[label], "boxes": boxes[label]} for label, name in enumerate(classes)},
+        "repairs": dict(split.repairs),
+        "labels": str(split.file),
+    }
+
+
+def _advice(dataset: Dataset, config: Config) -> list[str]:
+    notes, train = [], dataset.splits.get("train", replace(next(iter(dataset.splits.values())), images=()))
+    learned = {file_digest(image.path): image.path for image in train.images}
+    for name, split in ((name, dataset.splits[name]) for name in ("val", "test") if name in dataset.splits):
+        if twins := [image.path for image in split.images if file_digest(image.path) in learned]:
+            example = f"{twins[0]} is {learned[file_digest(twins[0])]}"
+            notes.append(f"In train too: {counted(len(twins), name + ' image')} ({example}). No run may score on one.")
+    tiny = [
+        side * config.detector.image_size < TINY * min(config.dataset.tile or np.inf, (i.width * i.height) ** 0.5)
+        for split in dataset.splits.values()
+        for i in split.images
+        for side in _sides([i])
+    ]
+    if tiny and (share := np.mean(tiny)) > 0.25:
+        remedy = "a smaller dataset.tile" if config.dataset.tile else "tiles, as with dataset.tile=512"
+        notes.append(f"{share:.0%} of the boxes are under {TINY} px at the detector's input size. Try {remedy}.")
+    return notes
+
+
+def _show(summary: Mapping[str, Any]) -> None:
+    splits = {**summary["splits"], **summary["shot_files"]}
+    totals = ("images", "images_without_boxes", "boxes", "ignored", "most_boxes_in_an_image")
+    show_table(
+        f"{summary['name']}: {counted(len(summary['classes']), 'class')}",
+        ["split", "images", "without boxes", "boxes", "crowd or difficult", "most in an image"],
+        [[name, *(f"{split[key]:,}" for key in totals)] for name, split in splits.items()],
+    )
+    rows = [
+        [name, *("{boxes:,} ({images:,})".format(**split["per_class"][name]) for split in splits.values())]
+        + ([summary["prompts"][name]] if summary["prompts"] else [])
+        for name in summary["classes"]
+    ]
+    show_table("Boxes (and images) by class", ["class", *splits, *(["prompt"] if summary["prompts"] else [])], rows)
+    rows = [[name, *map("{:g}".format, split["box_side"].values())] for name, split in splits.items() if split["boxes"]]
+    show_table("Box sizes: the side of a square of equal area, in pixels", ["split", *SIZES], rows)
+    for name, split in splits.items():
+        say(f"{name} is read from {split['labels']}", "dim")
+    for note in summary["notes"]:
+        say(note, "yellow")
+    say("\nPictures with the boxes drawn:" + "".join(f"\n  {path}" for path in summary["sheets"]))
+    if not summary["faults"]:
+        say("Every file can be read.", "green")

@@ -1,0 +1,156 @@
+"""From a dataset's settings to its clean records. `gipl check` and training both read through here."""
+
+import gc
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+from gipl.config.schema import Config, DatasetConfig
+from gipl.data.clean import clean
+from gipl.data.demo import demo_root
+from gipl.data.finder import Finder
+from gipl.data.formats import carpk, coco, dior, dota, voc, yolo
+from gipl.data.formats.guess import guess_format
+from gipl.data.formats.source import Part, Source
+from gipl.data.records import Dataset, squashed
+from gipl.data.shots import dice_for
+from gipl.data.tree import SPLITS, Tree
+from gipl.errors import UserError, listing, raise_faults
+from gipl.terminal import counted
+
+READERS: dict[str, Callable[[Source], Dataset]] = {
+    "demo": coco.read,
+    "coco": coco.read,
+    "yolo": yolo.read,
+    "voc": voc.read,
+    "dota": dota.read,
+    "dior": dior.read,
+    "carpk": carpk.read,
+}
+REPACKED = ("dota", "dior", "carpk")  # these often come as COCO
+
+
+def dataset_root(config: Config) -> Path:
+    dataset, output = config.dataset, Path(config.output_dir).expanduser()
+    if dataset.root is None:
+        return demo_root(output)
+    root = Path(dataset.root).expanduser()
+    if dataset.source and not root.exists() and root.parent.is_dir():  # NEU-DET is NEUDET, and ArTaxOr is artaxor
+        root = min((path for path in root.parent.iterdir() if squashed(path.name) == squashed(root.name)), default=root)
+    if not root.is_dir():
+        remedy = _expected(dataset) or "Give the folder that holds the images and their labels."
+        raise UserError(f"dataset.root names {root}, which is not a folder. {remedy}")
+    if output.resolve().is_relative_to(root.resolve()):
+        raise UserError(
+            f"output_dir, {output}, lies in the dataset's folder, {root}, where gipl never writes. "
+            "Add output_dir=DIR with a folder outside it."
+        )
+    return root
+
+
+def dataset_name(dataset: DatasetConfig, root: Path) -> str:
+    return dataset.name if dataset.source or not dataset.root else root.resolve().name
+
+
+def _expected(dataset: DatasetConfig) -> str:
+    if not dataset.source:
+        return ""
+    return (
+        f"Get {dataset.name} from {dataset.source}, and unpack it there or set dataset.root. "
+        f"It should hold:{listing(dataset.layout)}"
+    )
+
+
+def read_dataset(dataset: DatasetConfig, root: Path, shots: str | None) -> Dataset:
+    """Files that are missing or broken end up in its `faults`. `shots` is a pattern for the K_shot files to read."""
+    gc.disable()  # its passes over a million new records, none of them garbage, would take most of the time
+    try:
+        source = _source(dataset, root, shots)
+        found = _parse(dataset, source)
+        # A list of unlabelled images may name no categories, and its predictions still need ids.
+        ids = next(split.category_ids for split in found.splits.values() if split.category_ids)
+        splits = {
+            name: clean(replace(split, category_ids=split.category_ids or ids), source.faults)
+            for name, split in found.splits.items()
+        }
+    finally:
+        gc.enable()
+    repairs = [
+        f"{name}: {counted(count, 'box')} {repair}."
+        for name, split in splits.items()
+        for repair, count in split.repairs.items()
+    ]
+    found = replace(found, splits=splits, notes=(*source.notes, *repairs), faults=tuple(source.faults))
+    return _hold_out(found, dataset) if dataset.holdout else found
+
+
+def _source(dataset: DatasetConfig, root: Path, shots: str | None) -> Source:
+    @cache
+    def tree(path: Path) -> Tree:
+        return Tree(path)
+
+    @cache
+    def finder(path: Path) -> Finder:
+        return Finder(tree(path))
+
+    def place(key: str) -> Path | None:
+        if (written := getattr(dataset, key)) is None:
+            return None
+        if not (path := root / Path(written).expanduser()).exists():
+            raise UserError(f"dataset.{key} names {path}, which does not exist. Give a path from dataset.root.")
+        return path
+
+    parts = []
+    for split in SPLITS:
+        labels, images = place(split), place(f"{split}_images")
+        if labels or images:
+            parts.append(Part(split, tree(labels) if labels else None, finder(images or root)))
+    return Source(tree(root), parts or [Part(None, tree(root), finder(root))], shots, dataset.version)
+
+
+def _parse(dataset: DatasetConfig, source: Source) -> Dataset:
+    root, reader = source.tree.root, READERS[dataset.format]
+    try:
+        found = reader(source)
+    except UserError as error:
+        found = Dataset(root, (), {})
+        source.faults.insert(0, error)
+    if found.classes and (not source.faults or any(split.labelled for split in found.splits.values())):
+        return found
+
+    guess = guess_format(source)
+    if guess == "coco" and dataset.format in REPACKED:
+        source.faults.clear()
+        return _parse(dataset.model_copy(update={"format": "coco"}), source)
+    if guess and guess != {"dior": "voc", "demo": "coco"}.get(dataset.format, dataset.format):
+        remedy = f"dataset.format={guess}" if dataset.source else f"dataset={guess}"
+        raise UserError(f"{root} holds {guess.upper()} labels, and not {dataset.format.upper()}. Use {remedy}.")
+    if found.classes:
+        return found
+    raise_faults(source.faults, most=len(source.faults))
+    if found.splits:
+        raise UserError(f"The label files in {root} name no class. Label a few objects, or list the classes.")
+    remedy = _expected(dataset) or "If they are there, name them: dataset.train=LABELS dataset.train_images=DIR."
+    raise UserError(
+        f"{root} holds no {dataset.format.upper()} labels that go with its images. It holds:"
+        f"{listing(source.tree.contents(), 12)}\n{remedy}"
+    )
+
+
+def _hold_out(found: Dataset, dataset: DatasetConfig) -> Dataset:
+    """Move a share of the labelled train images to val. The run's seed has no part in it, so all seeds score alike."""
+    if "val" in found.splits:
+        raise UserError(f"{found.root} has a val split already. Remove dataset.holdout.")
+    train = found.splits.get("train")
+    labelled = [image for image in train.images if image.objects] if train else []
+    if not train or len(labelled) < 2:
+        raise UserError(f"dataset.holdout needs two labelled train images, and {found.root} has fewer. Remove it.")
+    labelled.sort(key=lambda image: dice_for(dataset.holdout_seed, "hold out", image).random())
+    held = {image.path for image in labelled[: min(max(1, round(dataset.holdout * len(labelled))), len(labelled) - 1)]}
+    parts = {
+        "train": replace(train, images=tuple(image for image in train.images if image.path not in held)),
+        "val": replace(train, images=tuple(image for image in train.images if image.path in held), repairs={}),
+    }
+    note = f"val is {counted(len(held), 'labelled image')} held out of train."
+    return replace(found, splits={**found.splits, **parts}, notes=(*found.notes, note))

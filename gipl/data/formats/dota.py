@@ -1,0 +1,69 @@
+"""DOTA: a text file for each image, with the four corners of each object. Its box is the upright one around them."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+from gipl.data.formats.lines import hull, numbers, parse_lines
+from gipl.data.formats.per_image import Format, Labels, Object, read_per_image, text_labels
+from gipl.data.formats.source import Part, Source
+from gipl.data.records import Dataset, squashed
+from gipl.errors import UserError
+
+FIRST = (
+    *("plane", "ship", "storage-tank", "baseball-diamond", "tennis-court", "basketball-court", "ground-track-field"),
+    *("harbor", "bridge", "small-vehicle", "large-vehicle", "roundabout", "swimming-pool", "helicopter"),
+    "soccer-ball-field",
+)
+CLASSES = {"1.0": FIRST, "1.5": (*FIRST, "container-crane"), "2.0": (*FIRST, "container-crane", "airport", "helipad")}
+SPELLINGS = {squashed(name): name for name in CLASSES["2.0"]}
+
+
+def read(source: Source) -> Dataset:
+    found = {version for path in source.tree.ending(".txt") if (version := _version_of(path, source))}
+    if not source.version and len(found) > 1 and not source.parts[0].split:
+        raise UserError(
+            f"{source.tree.root} holds the labels of DOTA {' and '.join(sorted(found))}. "
+            f"Choose one, as in dataset.version={max(found)}."
+        )
+    if source.version and found and source.version not in found:
+        raise UserError(
+            f"{source.tree.root} holds the labels of DOTA {' and '.join(sorted(found))}, not of {source.version}. "
+            "Change dataset.version."
+        )
+    version = source.version or (min(found) if len(found) == 1 else None)
+
+    def classes(names: set[str]) -> tuple[str, ...]:
+        return CLASSES[version] if version else next(known for known in CLASSES.values() if names <= set(known))
+
+    def label_files(part: Part) -> list[Path]:
+        files = text_labels(part)
+        if part.split:
+            return files
+        files = [path for path in files if _version_of(path, source) in (None, version)]
+        folders = {path: "/".join(source.tree.folders_of(path)).lower() for path in files}
+        files = [path for path in files if "meta" not in folders[path]]  # the images' sources, in version 2.0
+        # The download holds each label twice: with its own corners, and with those of its upright box.
+        return [path for path in files if not re.search("hbb|task2|reclabel", folders[path])] or files
+
+    return read_per_image(source, Format(label_files, partial(parse, version=version or "2.0"), classes))
+
+
+def _version_of(path: Path, source: Source) -> str | None:
+    found = re.findall(r"v(1\.0|1\.5|2\.0)", "/".join(source.tree.folders_of(path)).lower())
+    return found[-1] if found else None
+
+
+def parse(path: Path, version: str = "2.0") -> Labels:
+    def line(text: str) -> Object | None:
+        if text.lower().startswith(("imagesource", "gsd", "acquisition")):
+            return None
+        words = text.replace(",", " ").split()
+        if len(words) not in (9, 10):
+            raise ValueError(f"it has {len(words)} values")
+        name = words[8] if words[8] in CLASSES[version] else SPELLINGS.get(squashed(words[8]))
+        if name not in CLASSES[version] or name is None:
+            raise ValueError(f"{words[8][:40]!r} is no class of DOTA {version}")
+        return Object(name, hull(numbers(words[:8])), any(numbers(words[9:])))
+
+    return Labels(parse_lines(path, line, "8 corner coordinates, a class and perhaps a difficult flag"))

@@ -1,0 +1,33 @@
+"""Which format a folder seems to be in. It only words a message, and never decides how anything is read."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+from gipl.data.formats import carpk, coco, dota, voc, yolo
+from gipl.data.formats.per_image import Labels, text_labels
+from gipl.data.formats.source import Source
+from gipl.errors import UserError
+
+SAMPLE = 20  # files
+
+
+def guess_format(source: Source) -> str | None:
+    texts = [path for part in source.parts for path in text_labels(part)]
+    tries: dict[str, tuple[Callable[[Path], Labels], list[Path]]] = {
+        "voc": (voc.parse, [path for part in source.parts for path in voc.label_files(part)]),
+        "yolo": (partial(yolo.parse, classes=["any"] * 10_000), texts),
+        "dota": (dota.parse, texts),
+        "carpk": (carpk.parse, texts),
+    }
+    for name, (parse, files) in tries.items():
+        if any(_has_objects(parse, path) for path in files[:SAMPLE]):
+            return name
+    return "coco" if coco.coco_files(source.tree.ending(".json")) else None
+
+
+def _has_objects(parse: Callable[[Path], Labels], path: Path) -> bool:
+    try:
+        return bool(parse(path).objects)
+    except (UserError, OSError):
+        return False

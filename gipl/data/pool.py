@@ -1,0 +1,49 @@
+"""The pool: images without labels, which the pseudo-label rounds label beside the support set."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from gipl.config.schema import Config
+from gipl.data.images import find_images
+from gipl.data.records import Dataset, Image, Images, Split
+from gipl.data.shots import dice_for
+from gipl.errors import UserError
+from gipl.files import file_digest
+from gipl.terminal import counted
+
+
+def draw_pool(config: Config, dataset: Dataset, support: Split, scored: Split) -> tuple[Images, list[str]]:
+    """A seeded draw of the pool, and notes on it. No image of the support set or the score is in it."""
+    wanted, most = config.dataset.unlabelled, config.dataset.max_unlabelled
+    if not wanted or config.branch.name != "pseudo":
+        return (), []
+    offered = _offered(wanted, dataset, support, Path(config.output_dir).expanduser())
+    taken = {file_digest(image.path) for image in (*support.images, *(scored.images if scored.labelled else ()))}
+    pool: list[Image] = []
+    for image in sorted(offered, key=lambda image: dice_for(config.seed, "pool", image).random()):
+        if len(pool) < most and (content := file_digest(image.path)) not in taken:
+            taken.add(content)
+            pool.append(image)
+    if not pool:
+        raise UserError(
+            f"dataset.unlabelled={wanted} has no image besides those that are trained or scored on. "
+            "Give a folder of other images, or remove it."
+        )
+    reason = "dataset.max_unlabelled" if len(pool) == most else "the others are trained or scored on already"
+    part = f" of {len(offered):,} ({reason})" if len(pool) < len(offered) else ""
+    note = f"The rounds also label {counted(len(pool), 'unlabelled image')}{part}."
+    return tuple(sorted(pool, key=lambda image: image.name)), [note]
+
+
+def _offered(wanted: str, dataset: Dataset, support: Split, output: Path) -> Images:
+    if wanted == "rest":
+        images = dataset.splits["train"].images if "train" in dataset.splits else ()
+    elif (folder := dataset.root / Path(wanted).expanduser()).is_dir():
+        images = tuple(replace(image, name=f"{folder.name}/{image.name}") for image in find_images(folder, output))
+    else:
+        raise UserError(
+            f"dataset.unlabelled names {folder}, which is not a folder. Give one from dataset.root, or rest."
+        )
+    # They are exported in one file with the support images, whose ids may come from another.
+    last = max((int(image.id) for image in support.images if str(image.id).isdecimal()), default=0)
+    return tuple(replace(image, id=last + number, boxes=()) for number, image in enumerate(images, start=1))
