@@ -19,12 +19,13 @@ from gipl.data.formats import dota
 from gipl.files import read_json
 
 TILES = ("null", "512", "256")
+CAPS = ("auto", "5000")
 
 
-def recall(root: Path, labels: str, tile: str) -> str:
+def recall(root: Path, labels: str, tile: str, cap: str) -> str:
     with tempfile.TemporaryDirectory() as output, redirect_stdout(io.StringIO()):
         data = ["dataset=dota", f"dataset.root={root}", f"dataset.val={labels}", f"dataset.tile={tile}"]
-        main(["train", *data, "branch=zero_shot", f"output_dir={output}"])
+        main(["train", *data, "branch=zero_shot", f"eval.max_detections={cap}", f"output_dir={output}"])
         [path] = Path(output).glob("*/result.json")
         result, predictions = read_json(path), read_json(path.with_name("predictions.json"))
     objects, classes = dota.parse(root / labels).objects, result["data"]["classes"]
@@ -46,4 +47,5 @@ if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     for size in TILES:
-        print(recall(Path(sys.argv[1]), sys.argv[2], size))
+        for most in CAPS:
+            print(recall(Path(sys.argv[1]), sys.argv[2], size, most))
