@@ -156,6 +156,35 @@ def test_named_paths_cover_a_layout_whose_names_say_nothing(read, shapes, form):
         read(root, "dataset.val=nowhere", form=form)
 
 
+@pytest.mark.parametrize("form", ["yolo", "dota"])
+def test_a_split_whose_images_are_all_gone_is_an_error_and_not_a_dataset_without_it(read, shapes, form):
+    root = WRITERS[form](shapes, Path("root"))
+    shutil.rmtree(root / "test/images")
+    with pytest.raises(UserError, match="3 files cannot be used"):
+        read(root, form=form)
+
+
+def test_a_named_yolo_split_keeps_its_images_without_objects(read, shapes):
+    root = as_yolo(shapes, Path("root"))
+    (root / "test/labels/test_0.txt").unlink()
+    test = read(root, "dataset.test=test/labels", form="yolo").splits["test"]
+    assert [len(image.boxes) for image in test.images] == [0, 4, 4]
+
+
+@pytest.mark.parametrize("form", ["coco", "yolo"])
+def test_frames_of_many_videos_with_the_same_names_each_find_their_own(read, form):
+    images = [Image(n, "", Path("0001.png"), 20 + n, 20, (Box((1, 1, 2 + n, 9), 0),)) for n in range(12)]
+    for image in images:
+        video = Dataset(Path(), ("a",), {f"video{image.id}": Split(Path(), (image,), {})})
+        as_yolo(video, Path("root"), "labels/{}", "images/{}")
+    content = layouts.coco_content(images, ["a"])
+    for entry in content["images"]:
+        entry["file_name"] = f"/data/video{entry['id']}/0001.png"
+    tiny.write(Path("root/labels.json"), content)
+    found = read("root", form=form).splits["train"].images
+    assert sorted((image.width, image.boxes) for image in found) == [(image.width, image.boxes) for image in images]
+
+
 def test_two_files_for_one_split_or_two_images_for_one_label_are_not_guessed_between(read, shapes):
     root = as_coco(shapes, Path("coco"))
     put(root / "annotations/captions_train.json", '{"images": []}')

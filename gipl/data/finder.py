@@ -10,6 +10,7 @@ from gipl.data.images import SUFFIXES
 from gipl.data.tree import Tree, shared_start, words_in
 from gipl.errors import UserError
 
+FEW = 8
 UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
 
 
@@ -24,9 +25,11 @@ def _stem(name: str) -> str:
 class Finder:
     def __init__(self, tree: Tree) -> None:
         self.tree, self.images = tree, tree.ending(*SUFFIXES)
-        self.by_stem: dict[str, list[Path]] = defaultdict(list)
+        self._by_name: dict[str, list[Path]] = defaultdict(list)  # with and without the ending
+        self._by_folder: dict[int, dict[str, list[Path]]] = {}
         for path in self.images:
-            self.by_stem[_folded(_stem(path.name))].append(path)
+            for name in (path.name, _stem(path.name)):
+                self._by_name[_folded(name)].append(path)
         self.splits = {tree.split_of(path) for path in self.images}
 
     def in_image_folder(self, path: Path) -> bool:
@@ -35,16 +38,25 @@ class Finder:
 
     def named(self, name: str) -> list[Path]:
         """The images with this base name or, where it has no ending, this stem."""
-        for form in (name, unquote(name).rpartition("/")[2], UPLOAD_PREFIX.sub("", unquote(name))):
-            found = self.by_stem.get(_folded(_stem(form)), [])
-            if found := [path for path in found if form == _stem(form) or _folded(path.name) == _folded(form)]:
-                return found
-        return []
+        forms = (name, unquote(name).rpartition("/")[2], UPLOAD_PREFIX.sub("", unquote(name)))
+        return next((found for form in forms if (found := self._by_name.get(_folded(form)))), [])
+
+    def _narrowed(self, found: list[Path], folders: list[str], source: Path) -> list[Path]:
+        """Frames of many videos share their names. Only those under the rarest matching folder are worth comparing."""
+        if len(found) <= FEW:
+            return found
+        if id(found) not in self._by_folder:
+            for path in found:
+                for folder in set(path.parts[:-1]):
+                    self._by_folder.setdefault(id(found), {}).setdefault(folder, []).append(path)
+        under = self._by_folder[id(found)]
+        written, around = ([under[name] for name in names if name in under] for names in (folders, source.parts[:-1]))
+        return min(written or around or [found], key=len)
 
     def find(self, written: str, source: Path, split: str | None) -> Path:
         """The image that the file `source` of `split` calls `written`, which may be a path on another machine."""
         *folders, name = written.strip().replace("\\", "/").split("/")
-        found = self.named(name)
+        found = self._narrowed(self.named(name), folders, source)
         # Splits often number their images alike, so one that has a folder of its own never borrows from another's.
         if split in self.splits and split:
             found = [path for path in found if self.tree.split_of(path) in (split, None) or _ends(path, folders)]

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gipl.data.finder import Finder
 from gipl.data.formats.lines import numbers, parse_lines
-from gipl.data.formats.per_image import Format, Labels, Object, image_sets, read_per_image, text_labels
+from gipl.data.formats.per_image import Format, Labels, Object, image_sets, label_files, read_per_image
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset
 from gipl.data.tree import Tree
@@ -17,7 +17,7 @@ def read(source: Source) -> Dataset:
     if len(kits) == 1 and not source.parts[0].split:
         tree = Tree(kits.pop())
         source = replace(source, tree=tree, parts=[Part(None, tree, Finder(tree))])
-    return read_per_image(source, Format(text_labels, parse, lambda _: ["car"], image_sets))
+    return read_per_image(source, Format(label_files, parse, lambda _: ["car"], image_sets))
 
 
 def parse(path: Path) -> Labels:

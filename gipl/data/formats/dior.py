@@ -22,7 +22,7 @@ def read(source: Source) -> Dataset:
 
 
 def _label_files(part: Part) -> list[Path]:
-    files = voc.label_files(part)
+    files = voc.xml_files(part)
     return [path for path in files if "oriented" not in words_in(path.parent.name)] or files
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from gipl.data.formats.lines import hull, numbers, parse_lines
-from gipl.data.formats.per_image import Format, Labels, Object, read_per_image, text_labels
+from gipl.data.formats.per_image import Format, Labels, Object, label_files, read_per_image
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset, squashed
 from gipl.errors import UserError
@@ -36,8 +36,8 @@ def read(source: Source) -> Dataset:
     def classes(names: set[str]) -> tuple[str, ...]:
         return CLASSES[version] if version else next(known for known in CLASSES.values() if names <= set(known))
 
-    def label_files(part: Part) -> list[Path]:
-        files = text_labels(part)
+    def chosen(part: Part) -> list[Path]:
+        files = label_files(part)
         if part.split:
             return files
         files = [path for path in files if _version_of(path, source) in (None, version)]
@@ -46,7 +46,7 @@ def read(source: Source) -> Dataset:
         # The download holds each label twice: with its own corners, and with those of its upright box.
         return [path for path in files if not re.search("hbb|task2|reclabel", folders[path])] or files
 
-    return read_per_image(source, Format(label_files, partial(parse, version=version or "2.0"), classes))
+    return read_per_image(source, Format(chosen, partial(parse, version=version or "2.0"), classes))
 
 
 def _version_of(path: Path, source: Source) -> str | None:

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from gipl.data.formats import carpk, coco, dota, voc, yolo
-from gipl.data.formats.per_image import Labels, text_labels
+from gipl.data.formats.per_image import Labels, label_files
 from gipl.data.formats.source import Source
 from gipl.errors import UserError
 
@@ -13,9 +13,9 @@ SAMPLE = 20  # files
 
 
 def guess_format(source: Source) -> str | None:
-    texts = [path for part in source.parts for path in text_labels(part)]
+    texts = [path for part in source.parts for path in label_files(part)]
     tries: dict[str, tuple[Callable[[Path], Labels], list[Path]]] = {
-        "voc": (voc.parse, [path for part in source.parts for path in voc.label_files(part)]),
+        "voc": (voc.parse, [path for part in source.parts for path in voc.xml_files(part)]),
         "yolo": (partial(yolo.parse, classes=["any"] * 10_000), texts),
         "dota": (dota.parse, texts),
         "carpk": (carpk.parse, texts),

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 from gipl.data.formats.lines import read_lines
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Box, Corners, Dataset, Image, Split
-from gipl.data.tree import SPLIT_WORDS, SPLITS, shared_start
+from gipl.data.tree import SPLIT_WORDS, SPLITS, shared_start, split_named
 from gipl.errors import UserError
 from gipl.terminal import counted
 
@@ -40,13 +41,21 @@ class Format:
     no_file_means_empty: bool = False
 
 
-def text_labels(part: Part) -> list[Path]:
-    """The .txt files that are named like an image and, since theirs may be missing, the others beside them."""
-    files = part.labels.ending(".txt") if part.labels else []
+def label_files(part: Part, suffix: str = ".txt") -> list[Path]:
+    """The files that are named like an image and, since theirs may be missing, the others in such folders."""
+
+    @cache
+    def kind(folder: Path) -> tuple[str | None, ...]:  # train/labels and test/labels are of one kind
+        return tuple(None if split_named(name) else name for name in folder.parts)
+
+    files = part.labels.ending(suffix) if part.labels else []
     paired = {path for path in files if part.images.named(path.stem)}
-    folders = {path.parent for path in paired}
-    others = (path for path in files if path.parent in folders and path.name.split(".")[0].lower() not in NOT_LABELS)
-    return sorted({*paired, *others})
+    kinds = {kind(path.parent) for path in paired}
+    return [
+        path
+        for path in files
+        if path in paired or (kind(path.parent) in kinds and path.name.split(".")[0].lower() not in NOT_LABELS)
+    ]
 
 
 def image_sets(part: Part, source: Source) -> Lists:
@@ -75,13 +84,20 @@ def listed_images(path: Path, split: str, part: Part, source: Source) -> list[Pa
 
 
 def read_per_image(source: Source, form: Format) -> Dataset:
-    pairs: dict[Path, Path] = {}
+    by_part = [(part, _pair(form.label_files(part), part, source)) for part in source.parts]
+    pairs = {image: file for _, own in by_part for image, file in own.items()}
     members: dict[str, list[Path]] = {}
-    for part in source.parts:
-        own = _pair(form.label_files(part), part, source)
-        lists = {} if part.split or not own else form.lists(part, source)
-        members |= _members(part, own, lists, form, source)
-        pairs |= own
+    for part, own in by_part:
+        if part.split:
+            members[part.split] = _named_split(part, own, pairs, source)
+        elif own:
+            members = _found_splits(part, own, form.lists(part, source), source)
+    for split in () if form.no_file_means_empty else ("val", "test"):
+        bare = [image for image in members.get(split, ()) if image not in pairs]
+        if bare and len(bare) < len(members[split]):  # its objects are unknown, and finding them would count as errors
+            members[split] = [image for image in members[split] if image in pairs]
+            source.notes.append(f"Left out of {split}, for lack of a label file: {counted(len(bare), 'image')}.")
+
     labels: dict[Path, Labels] = {}
     for image in dict.fromkeys(image for images in members.values() for image in images if image in pairs):
         with source.noting_faults():
@@ -122,33 +138,37 @@ def _pair(files: Sequence[Path], part: Part, source: Source) -> dict[Path, Path]
     return pairs
 
 
-def _members(part: Part, pairs: Pairs, lists: Lists, form: Format, source: Source) -> dict[str, list[Path]]:
-    """The images of each split, with or without labels."""
+def _named_split(part: Part, own: Pairs, every: Pairs, source: Source) -> list[Path]:
+    """Its labelled images and, unless it shares their folders with another split, the others there."""
+    folders = {image.parent for image in own}
+    named = part.images.tree is not source.tree or not part.labels
+    images = [image for image in part.images.images if named or image.parent in folders]
+    if part.labels and not own:
+        raise UserError(f"No label file in {part.labels.root} is named like an image. Check dataset.{part.split}.")
+    return list(own) if own and any(image in every and image not in own for image in images) else images
+
+
+def _found_splits(part: Part, pairs: Pairs, lists: Lists, source: Source) -> dict[str, list[Path]]:
+    """The images of each split, with or without labels: those that are listed, and those that their folders place."""
     tree, finder = source.tree, part.images
     folders, stems = {image.parent for image in pairs}, {image.stem for image in pairs}
-    if part.split:
-        # An image folder that several splits share holds the others' images too.
-        whole = finder.tree is not tree and all(other is part or other.images is not finder for other in source.parts)
-        members = {part.split: finder.images if whole else list(pairs)}
-    else:
-        members = defaultdict(list, {split: list(dict.fromkeys(images)) for split, images in lists.items()})
-        listed = {image for images in lists.values() for image in images}
-        named = {image: tree.split_of(label) or tree.split_of(image) for image, label in pairs.items()}
-        has_train = "train" in lists or "train" in named.values()
-        for image in (image for image in dict.fromkeys([*pairs, *finder.images]) if image not in listed):
-            split = named.get(image) or tree.split_of(image)
-            in_split_folder = split and len(tree.folders_of(image)) == 1
-            is_copy = image.stem in stems and not split  # as a mask is
-            belongs = image in pairs or image.parent in folders or finder.in_image_folder(image) or in_split_folder
-            if belongs and (image in pairs or not is_copy) and (split not in lists if split else not has_train):
-                members[split or "train"].append(image)
-        if unused := pairs.keys() - {image for images in members.values() for image in images}:
-            example = pairs[min(unused)]
-            source.notes.append(f"Not read, for being in no split: {counted(len(unused), 'label file')}, as {example}.")
+    named = {image: tree.split_of(label) or tree.split_of(image) for image, label in pairs.items()}
+    has_train = "train" in lists or "train" in named.values()
 
-    for split in () if form.no_file_means_empty else ("val", "test"):
-        bare = [image for image in members.get(split, ()) if image not in pairs]
-        if bare and len(bare) < len(members[split]):  # its objects are unknown, and finding them would count as errors
-            members[split] = [image for image in members[split] if image in pairs]
-            source.notes.append(f"Left out of {split}, for lack of a label file: {counted(len(bare), 'image')}.")
+    def belongs(image: Path, split: str | None) -> bool:
+        if image in pairs or image.parent in folders:
+            return True
+        if split:
+            return finder.in_image_folder(image) or len(tree.folders_of(image)) == 1
+        return finder.in_image_folder(image) and image.stem not in stems  # or it is a copy, as a mask is
+
+    members = defaultdict(list, {split: list(dict.fromkeys(images)) for split, images in lists.items()})
+    listed = {image for images in lists.values() for image in images}
+    for image in (image for image in finder.images if image not in listed):
+        split = named.get(image) or tree.split_of(image)
+        if belongs(image, split) and (split not in lists if split else not has_train):
+            members[split or "train"].append(image)
+    if unused := pairs.keys() - {image for images in members.values() for image in images}:
+        example = pairs[min(unused)]
+        source.notes.append(f"Not read, for being in no split: {counted(len(unused), 'label file')}, as {example}.")
     return members

@@ -7,7 +7,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from gipl.data.formats.lines import hull, numbers
-from gipl.data.formats.per_image import Format, Labels, Object, image_sets, read_per_image
+from gipl.data.formats.per_image import Format, Labels, Object, image_sets, label_files, read_per_image
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset, tidy
 from gipl.data.tree import within_limit
@@ -19,11 +19,11 @@ FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True,
 
 
 def read(source: Source) -> Dataset:
-    return read_per_image(source, Format(label_files, parse, lists=image_sets))
+    return read_per_image(source, Format(xml_files, parse, lists=image_sets))
 
 
-def label_files(part: Part) -> list[Path]:
-    return part.labels.ending(".xml") if part.labels else []
+def xml_files(part: Part) -> list[Path]:
+    return label_files(part, ".xml")
 
 
 def parse(path: Path) -> Labels:

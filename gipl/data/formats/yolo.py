@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gipl.data.formats.lines import hull, numbers, parse_lines, read_lines
-from gipl.data.formats.per_image import Format, Labels, Lists, Object, listed_images, read_per_image, text_labels
+from gipl.data.formats.per_image import Format, Labels, Lists, Object, label_files, listed_images, read_per_image
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset, tidy
 from gipl.data.tree import SPLIT_WORDS, split_named, within_limit
@@ -21,13 +21,13 @@ SLACK = 0.5  # a box may overhang its image by this much; more means that the nu
 
 
 def read(source: Source) -> Dataset:
-    if not any(map(text_labels, source.parts)):
+    if not any(map(label_files, source.parts)):
         return Dataset(source.tree.root, (), {})
     file, settings = _settings(source)
     classes = _classes(file, settings)
     parser = partial(parse, classes=classes, keypoints="kpt_shape" in settings)
     lists = partial(_lists, file, settings)
-    return read_per_image(source, Format(text_labels, parser, lambda _: classes, lists, True, no_file_means_empty=True))
+    return read_per_image(source, Format(label_files, parser, lambda _: classes, lists, True, no_file_means_empty=True))
 
 
 def parse(path: Path, classes: Sequence[str], keypoints: bool = False) -> Labels:
