@@ -1,6 +1,7 @@
 """What the user sees: lines, tables and progress, all mirrored in the run's log."""
 
 import logging
+import os
 import re
 import shlex
 import time
@@ -24,6 +25,7 @@ LIBRARY_LOGGERS = ("py.warnings", "pytorch_lightning", "lightning_fabric", "tran
 
 # Without markup, brackets and colons in class names and paths stay text.
 console = Console(markup=False, emoji=False, highlight=False)
+logging.root.addHandler(logging.NullHandler())  # or a library's logging.warning adds one that repeats all our lines
 log = logging.getLogger("gipl")
 log.setLevel(logging.INFO)
 progress_log = logging.getLogger("gipl.progress")  # what a run is doing just now, for its status
@@ -105,6 +107,7 @@ def track(items: Sequence[T], title: str) -> Iterator[T]:
 
 def quiet_libraries() -> None:
     """Send libraries' warnings to the log alone. They add their own handlers on import, so call this after it."""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # these bypass logging
     logging.captureWarnings(True)
     for name in LIBRARY_LOGGERS:
         logger = logging.getLogger(name)

@@ -8,6 +8,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from PIL import ImageOps
+
 from gipl.config.schema import LoggerConfig
 from gipl.data.images import load_image
 from gipl.data.records import Image
@@ -177,15 +179,13 @@ def _overlays(images: Sequence[Image], boxes: list[dict[str, Any]], categories: 
         by_image[box["image_id"]].append(box)
     pictures, count = [], min(IMAGES, len(images))
     for image in (images[index * len(images) // count] for index in range(count)):
-        layers = defaultdict(list)
+        layers, side = defaultdict(list), max(image.width, image.height)
         for box in by_image[image.id]:
             (x, y, width, height), number = box["bbox"], numbers[box["category_id"]]
-            position = {"minX": x / image.width, "maxX": (x + width) / image.width}
-            position |= {"minY": y / image.height, "maxY": (y + height) / image.height}
+            position = {"minX": x / side, "maxX": (x + width) / side, "minY": y / side, "maxY": (y + height) / side}
             scores = {"scores": {"score": box["score"]}} if "score" in box else {}
             layers[box.get("source", "predicted")].append({"position": position, "class_id": number, **scores})
-        picture = load_image(image)
-        picture.thumbnail((SIDE, SIDE))
+        picture = ImageOps.pad(load_image(image), (SIDE, SIDE), centering=(0, 0))  # W&B wants one size for all
         overlay = {source: {"box_data": drawn, "class_labels": names} for source, drawn in layers.items()}
         pictures.append(import_wandb().Image(picture, caption=image.name, boxes=overlay, file_type="jpg"))
     return pictures
