@@ -18,9 +18,9 @@ from gipl.config.schema import Config
 from gipl.config.validate import validate
 from gipl.data.dataset import dataset_name, dataset_root, read_dataset
 from gipl.data.images import undecodable
-from gipl.data.pictures import save_sheet
+from gipl.data.pictures import SHEET_IMAGES, save_sheet
 from gipl.data.prompts import class_prompts
-from gipl.data.records import Dataset, Image, Split
+from gipl.data.records import Dataset, Image, Images, Split
 from gipl.data.tree import SPLITS
 from gipl.errors import UserError, raise_faults
 from gipl.files import file_digest, slug
@@ -61,9 +61,15 @@ def _summarise(dataset: Dataset, config: Config, name: str) -> dict[str, Any]:
     sheets = {}
     for split_name, split in dataset.splits.items():
         sound = tuple(image for image in split.images if image.path not in broken)
-        if shown := tuple(image for image in sound if image.boxes) or sound:
+        if shown := _sample(sound):
             sheets[split_name] = Path(config.output_dir).expanduser() / "check" / f"{slug(name)}_{split_name}.jpg"
-            save_sheet(sheets[split_name], shown, dataset.classes, f"{name}: {split_name}")
+            save_sheet(
+                sheets[split_name],
+                shown,
+                dataset.classes,
+                f"{name}: {counted(len(shown), split_name + ' image')}",
+                frames=False,
+            )
     counts = {split_name: _counts(split, dataset.classes) for split_name, split in dataset.splits.items()}
     prompts = class_prompts(dataset.classes, config.dataset, config.detector.prompt) if config.detector.prompt else ()
     return {
@@ -76,6 +82,14 @@ def _summarise(dataset: Dataset, config: Config, name: str) -> dict[str, Any]:
         "sheets": [str(path) for path in sheets.values()],
         "faults": list(dict.fromkeys(map(str, (*dataset.faults, *broken.values())))),
     }
+
+
+def _sample(images: Images) -> Images:
+    """An image of each class, and then others from all through the split."""
+    labelled = [image for image in images if image.boxes] or images
+    of_class = {box.label: image for image in reversed(labelled) for box in image.boxes}
+    spread = labelled[:: max(1, len(labelled) // SHEET_IMAGES)]
+    return tuple({image.path: image for image in (*of_class.values(), *spread)}.values())[:SHEET_IMAGES]
 
 
 def _sides(images: Sequence[Image]) -> np.ndarray:

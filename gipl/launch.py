@@ -74,12 +74,15 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     runs = [plan for plan in plans if distinct[plan.folder] is plan]
 
     waiting = [plan for plan in runs if not is_finished(plan.folder)]
+    for plan in runs:
+        if is_finished(plan.folder):
+            read_result(plan.folder)  # a damaged one is better found now than in the middle of the sweep
     if images := {i.path: i for plan in waiting for i in (*plan.task.labelled_in_rounds, *plan.task.scored.images)}:
         check_images(list(images.values()))
     for logger in dict.fromkeys(plan.config.logger for plan in runs if is_unsent(plan)):
         check_key(logger)
     if slurm:
-        check_slurm(waiting, slurm)
+        check_slurm(waiting, slurm, any(config.dry_run for config in configs))
     if any(config.dry_run for config in configs):
         show_dry_run(runs, len(jobs))
         return

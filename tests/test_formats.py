@@ -185,6 +185,55 @@ def test_frames_of_many_videos_with_the_same_names_each_find_their_own(read, for
     assert sorted((image.width, image.boxes) for image in found) == [(image.width, image.boxes) for image in images]
 
 
+@pytest.mark.parametrize("form", ["coco", "yolo", "voc"])
+def test_a_missing_image_is_not_replaced_by_another_videos_or_by_its_mask(read, shapes, form):
+    if form == "voc":
+        root = as_voc(shapes, Path("root"))
+        shutil.copytree(root / "JPEGImages", root / "SegmentationClass")
+        (root / "JPEGImages/train_1.png").unlink()
+    else:
+        root = WRITERS[form](shapes, Path("root"), "labels/day2/{}.json" if form == "coco" else "{}/l/day2", "{}/day2")
+        for path in root.rglob("*.json"):
+            path.write_text(re.sub(r"(t\w+_\d\.png)", r"day2/\1", path.read_text()))
+        (root / "train/day1").mkdir()
+        shutil.move(root / "train/day2/train_1.png", root / "train/day1")
+    with pytest.raises(UserError, match=r"train_1.* is missing"):
+        read(root, form=form)
+
+
+def test_a_tools_previews_and_predictions_are_not_the_dataset(read, shapes):
+    root = as_yolo(shapes, Path("root"))
+    shutil.copytree(root / "train/images", root / "train/labels/preview")
+    (root / "runs/detect/predict").mkdir(parents=True)
+    shutil.move(root / "test/labels", root / "runs/detect/predict")
+    found = read(root, form="yolo")
+    assert {image.path.parent.name for _, image in layouts.each(found)} == {"images"}
+    assert [(len(split.images), split.labelled) for split in found.splits.values()] == [(8, True), (3, False)]
+
+
+def test_lists_of_images_are_found_through_the_yaml_path_and_an_absent_split_is_named(read, shapes):
+    as_yolo(shapes, Path("root/set"), "labels", "images")
+    layouts.write_sets(shapes, Path("root/set"))
+    put("root/data.yaml", "path: set\ntrain: train.txt\ntest: test.txt\nval: gone\nnames: [plane, storage-tank]")
+    found = read("root", form="yolo")
+    assert boxes_by_name(found) == boxes_by_name(shapes)
+    assert found.notes == ("data.yaml gives gone for val, which is not in root.",)
+
+
+def test_a_coco_file_that_is_not_read_is_named_and_one_alone_brings_its_unlisted_images(read, data):
+    (data / "annotations/test.json").rename(data / "annotations/eval.json")
+    shutil.copy(data / "test/test_0.png", data / "train")
+
+    def turn(file):
+        file["annotations"] = [{**file["annotations"][0], "bbox": [10, 30, 40, 20], "attributes": {"rotation": 90}}]
+
+    tiny.edit(data / "annotations/train.json", turn)
+    found = read(data)
+    assert found.notes[0].startswith("Not read: annotations/eval.json.")
+    assert len(found.splits["train"].images) == 9
+    assert [box.xyxy for _, image in layouts.each(found) for box in image.boxes] == [(20, 20, 40, 60)]
+
+
 def test_two_files_for_one_split_or_two_images_for_one_label_are_not_guessed_between(read, shapes):
     root = as_coco(shapes, Path("coco"))
     put(root / "annotations/captions_train.json", '{"images": []}')

@@ -226,8 +226,49 @@ def test_runs_from_before_a_change_of_inputs_are_not_averaged_with_later_ones(st
     assert [(re.sub(r", \w{6}", "", row["dataset"]), row["all boxes mean"]) for row in table("methods")] == [
         ("shapes", "50.0"),
         ("shapes", "90.0"),
-        (f"shapes (earlier {changed})", "15.0"),
+        (f"shapes (earlier {'prompts' if changed == 'prompts' else 'train data'})", "15.0"),
     ]
+
+
+@pytest.mark.parametrize("changed", ["train", "pool"])
+def test_a_change_of_images_sets_every_earlier_seed_apart_and_hides_no_failure(study, data, report, changed):
+    tiny.write_split(Path("more"), "pool", 2)
+    settings = f"dataset.unlabelled={Path('more/pool').resolve()}"
+    study(settings, [10, 10, 10])
+    for path in (data / "train" if changed == "train" else Path("more/pool")).iterdir():
+        path.write_bytes(path.read_bytes() + b"\0")
+    study(settings, [50, None], fresh=True)
+    report()
+    assert [(row["AP50 mean"], row["AP50 lacking"]) for row in table("cells")][:2] == [
+        ("50.0", "1 failed"),
+        ("10.0", ""),
+    ]
+
+
+def test_a_swept_dataset_setting_is_a_column_and_no_change_of_data(study, report):
+    for share in (0.2, 0.4):
+        study(f"branch=finetune dataset.holdout={share} eval.split=val", [100 * share])
+    assert "earlier" not in report()
+    assert {row["dataset.holdout"]: row["AP50 mean"] for row in table("cells")} == {"0.2": "20.0", "0.4": "40.0"}
+
+
+def test_a_study_with_no_result_yet_is_reported(study, report, refusal):
+    for threshold in (0.1, 0.5):
+        study(f"threshold.score={threshold}", [None])
+        study(f"threshold.score={threshold} shots=1 lora.rank=4", [None])
+    assert "No result yet for 4 runs" in report()
+    study("threshold.score=0.1", [30])
+    report()
+    assert [path.name for path in Path("outputs/report").glob("*.png")] == ["thresholds-1.png"]
+    assert "only those on DOTA" in refusal("report", "outputs", "--metric", "VOC07")
+
+
+def test_zero_shot_stays_in_sight_beside_lora_and_after_a_rerun_without_baselines(study, report):
+    study("eval.baselines=zero_shot", [30], start=[5])
+    study("eval.baselines=[]", [30])
+    study("lora.rank=4", [40], start=[30])
+    report()
+    assert column("methods", "2-shot mean") == ["5.0", "30.0", "40.0"]
 
 
 def test_seeds_share_a_cell_across_commands_spellings_and_copied_folders(study, report):
@@ -262,6 +303,11 @@ def test_the_challenge_score_of_the_papers_row_needs_all_nine_cells(study, data,
     assert "challenge" not in report()
     study(cells[-1][0], cells[-1][1], root=cells[-1][2])
     assert "192.79" in report()
+    for path in Path("ruod/train").iterdir():
+        path.write_bytes(path.read_bytes() + b"\0")
+    for overrides, scores, root in cells[:3]:
+        study(overrides, [scores[0] + 6], root=root, fresh=True)
+    assert "196.79" in report()
     study(cells[-1][0], [*cells[-1][1], None], root=cells[-1][2])
     report()
     assert column("challenge", "score") == ["incomplete", "", ""]

@@ -149,6 +149,8 @@ def test_six_results_come_from_two_fine_tunes_and_each_baseline_is_scored_once(t
 def test_a_setting_that_cannot_affect_a_run_does_not_multiply_it(tiny_run, capsys):
     main(["train", "-m", *tiny_run("branch=finetune,pseudo", "threshold.score=0.4,0.6"), "dry_run=true"])
     assert "3 runs for 4 combinations of settings: 0 finished, 3 to do, with 3 stages" in capsys.readouterr().out
+    main(["train", "-m", *tiny_run("branch=zero_shot,finetune", "lora.rank=0,4"), "dry_run=true"])
+    assert "3 runs for 4 combinations" in capsys.readouterr().out
 
 
 def test_runs_that_share_a_stage_are_queued_after_the_shortest_of_them(plan):

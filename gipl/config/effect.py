@@ -26,7 +26,7 @@ def trained_parts(config: Config, lora: bool) -> tuple[Part, ...]:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Each key or group that cannot affect this run, with the reason."""
-    dataset, has_lora = config.dataset, config.lora.rank > 0
+    dataset, has_lora = config.dataset, config.has_lora
     direct = has_lora and config.lora.name == "direct"
     trained = {*(() if direct else trained_parts(config, False)), *(trained_parts(config, True) if has_lora else ())}
     rules = [
@@ -69,6 +69,8 @@ def check_effect(typed: Mapping[str, str], configs: Sequence[Config]) -> None:
     idle = [idle_settings(config) for config in configs]
     for key, override in typed.items():
         if key == "lora.rank":  # it takes effect by itself, and 0 is always accepted
+            if any(config.lora.rank for config in configs) and not any(config.trains for config in configs):
+                raise UserError(f"branch=zero_shot trains nothing, so it cannot use {override}. Use branch=finetune.")
             continue
         reasons = [next((why for name, why in run.items() if f"{key}.".startswith(f"{name}.")), None) for run in idle]
         if all(reasons):

@@ -165,11 +165,15 @@ class Config(Frozen):
         return self.branch.name != "zero_shot"
 
     @property
+    def has_lora(self) -> bool:
+        return self.trains and self.lora.rank > 0
+
+    @property
     def baselines(self) -> tuple[str, ...]:
         """The requested baselines that exist for this detector and come before this run's own model."""
         exists = {
             "zero_shot": self.trains and self.detector.open_vocabulary,
-            "finetune": self.branch.name == "pseudo" or bool(self.lora.rank and self.lora.name == "after_finetune"),
+            "finetune": self.branch.name == "pseudo" or (self.has_lora and self.lora.name == "after_finetune"),
         }
         return tuple(name for name in exists if exists[name] and name in self.eval.baselines)
 
@@ -180,11 +184,6 @@ class Config(Frozen):
             raise UserError(
                 f"branch=zero_shot needs a detector that reads class names, and {detector.name} is closed-set. "
                 "Use detector=owlvit, or train it with branch=finetune."
-            )
-        if not self.trains and self.lora.rank:
-            raise UserError(
-                f"branch=zero_shot trains nothing, so it cannot use lora.rank={self.lora.rank}. "
-                "Remove the rank, or use branch=finetune."
             )
         if not self.trains and self.eval.split in ("rest", "support"):
             raise UserError(

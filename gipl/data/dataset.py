@@ -106,6 +106,8 @@ def _source(dataset: DatasetConfig, root: Path, shots: str | None) -> Source:
         labels, images = place(split), place(f"{split}_images")
         if labels or images:
             parts.append(Part(split, tree(labels) if labels else None, finder(images or root)))
+    if parts and not any(part.labels for part in parts):
+        raise UserError(f"dataset.{parts[0].split}_images is set, but no labels are. Add dataset.train=LABELS.")
     return Source(tree(root), parts or [Part(None, tree(root), finder(root))], shots, dataset.version)
 
 

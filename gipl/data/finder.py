@@ -7,11 +7,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from gipl.data.images import SUFFIXES
-from gipl.data.tree import Tree, shared_start, words_in
+from gipl.data.tree import IMAGE_WORDS, Tree, shared_start, split_named, words_in
 from gipl.errors import UserError
 
 FEW = 8
-UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}(-|__)")  # Label Studio puts one before each file's name
+UPLOAD_PREFIX = re.compile(r"^(?!\d{8})[0-9a-f]{8}(-|__)")  # Label Studio's, before each file's name; not a date
 
 
 def _folded(text: str) -> str:
@@ -27,14 +27,19 @@ class Finder:
         self.tree, self.images = tree, tree.ending(*SUFFIXES)
         self._by_name: dict[str, list[Path]] = defaultdict(list)  # with and without the ending
         self._by_folder: dict[int, dict[str, list[Path]]] = {}
+        self._folders: dict[str, set[Path]] = defaultdict(set)  # those that hold images, by name
+        self._won: dict[Path, set[Path]] = defaultdict(set)
+        self._lost: dict[Path, set[Path]] = defaultdict(set)
         for path in self.images:
+            self._folders[path.parent.name].add(path.parent)
             for name in (path.name, _stem(path.name)):
                 self._by_name[_folded(name)].append(path)
         self.splits = {tree.split_of(path) for path in self.images}
 
-    def in_image_folder(self, path: Path) -> bool:
-        words = (word for name in self.tree.folders_of(path) for word in words_in(name))
-        return any(word in ("images", "image", "imgs", "img", "jpegimages") for word in words)
+    def image_folder(self, path: Path) -> tuple[str, ...]:
+        """The folders from the root to the first that is called something like images, if the path has one."""
+        names = self.tree.folders_of(path)
+        return next((names[: at + 1] for at, name in enumerate(names) if set(words_in(name)) & set(IMAGE_WORDS)), ())
 
     def named(self, name: str) -> list[Path]:
         """The images with this base name or, where it has no ending, this stem."""
@@ -56,34 +61,54 @@ class Finder:
     def find(self, written: str, source: Path, split: str | None) -> Path:
         """The image that the file `source` of `split` calls `written`, which may be a path on another machine."""
         *folders, name = written.strip().replace("\\", "/").split("/")
-        found = self._narrowed(self.named(name), folders, source)
-        # Splits often number their images alike, so one that has a folder of its own never borrows from another's.
-        if split in self.splits and split:
-            found = [path for path in found if self.tree.split_of(path) in (split, None) or _ends(path, folders)]
-        if len(found) == 1:
-            return found[0]
+        alike = self._narrowed(self.named(name), folders, source)
+        found = [path for path in alike if self._may_be(path, folders, source, split)]
         if not found:
             if folders and _exists(outside := source.parent / "/".join([*folders, name])):
                 return outside
-            raise UserError(f"The image {written} of {source} is missing. Restore it, or take it out of the labels.")
+            other = f" ({alike[0]} has its name, but is in another folder)" if alike else ""
+            raise UserError(
+                f"The image {written} of {source} is missing{other}. Restore it, or take it out of the labels."
+            )
+        return found[0] if len(found) == 1 else self._best(found, folders, name, source, split)
 
+    def _may_be(self, path: Path, folders: list[str], source: Path, split: str | None) -> bool:
+        """Splits and videos number their images alike, so one that has a folder of its own never borrows another's."""
+        if _ends(path, folders):
+            return True
+        if split and split in self.splits and self.tree.split_of(path) not in (split, None):
+            return False
+        own = folders[-1] if folders else source.parent.name
+        has_folder = not split_named(own) and self._folders.get(own, set()) - (set() if folders else {source.parent})
+        return not has_folder or own in path.parts
+
+    def _best(self, found: list[Path], folders: list[str], name: str, source: Path, split: str | None) -> Path:
         def fit(path: Path) -> tuple[int, ...]:
+            is_preview = source.parent in path.parent.parents and not self.image_folder(path)
             return (
                 _ends(path, folders),
                 self.tree.split_of(path) == split,
+                not is_preview,
                 len(shared_start(path.parts[:-1], source.parts[:-1])),
                 len(set(path.parts[:-1]) & set(source.parts[:-1])),
-                self.in_image_folder(path),
+                bool(self.image_folder(path)),
                 _stem(path.name) == _stem(name),
             )
 
-        second, best = sorted(found, key=fit)[-2:]
-        if fit(second) == fit(best):
+        *others, best = sorted(found, key=fit)
+        if fit(others[-1]) == fit(best):
+            key = f"dataset.{split or 'train'}"
             raise UserError(
-                f"{source} could mean {second} or {best}. Remove one, or name the folder in "
-                f"dataset.{split or 'train'}_images."
+                f"{source} could mean {others[-1]} or {best}. Remove one, or give the split's labels and images: "
+                f"{key}=LABELS {key}_images=DIR."
             )
+        self._won[source.parent].add(best.parent)
+        self._lost[source.parent].update(path.parent for path in others)
         return best
+
+    def is_stand_in(self, image: Path, source: Path) -> bool:
+        """Whether it lies among copies, such as masks, that the files beside `source` have always passed over."""
+        return image.parent in self._lost[source.parent] and image.parent not in self._won[source.parent]
 
 
 def _ends(path: Path, folders: list[str]) -> int:

@@ -25,37 +25,37 @@ def class_colour(label: int) -> tuple[int, ...]:
     return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.8, 1))
 
 
-def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box) -> None:
+def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box, frames: bool) -> None:
     if box.ignore:
         draw.rectangle(corners, outline="black", width=3)
         draw.rectangle(corners, outline=DOUBTFUL, width=1)
         return
-    if box.source == "given":
+    if frames and box.source == "given":
         left, top, right, bottom = corners
         draw.rectangle((left - 5, top - 5, right + 5, bottom + 5), outline="black", width=6)
         draw.rectangle((left - 4, top - 4, right + 4, bottom + 4), outline=GIVEN, width=4)
     draw.rectangle(corners, outline=class_colour(box.label), width=2)
 
 
-def _drawn(image: Image, size: tuple[int, int], captions: Sequence[str] | None = None) -> PIL.Image.Image:
+def _drawn(image: Image, size: tuple[int, int], frames: bool, captions: Sequence[str] | None = None) -> PIL.Image.Image:
     scale = min(size[0] / image.width, size[1] / image.height)
     picture = load_image(image).resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
     draw, font = ImageDraw.Draw(picture), ImageFont.load_default(12)
     for box in sorted(image.boxes, key=lambda box: (not box.ignore, box.source == "given", box.score or 0)):
         corners = [value * scale for value in box.xyxy]
-        _outline(draw, corners, box)
+        _outline(draw, corners, box, frames)
         if captions:
             place, text = (corners[0], max(0, corners[1] - 15)), f"{captions[box.label]} {box.score:.2f}"
             draw.text(place, text, class_colour(box.label), font, stroke_width=2, stroke_fill="black")
     return picture
 
 
-def _legend(images: Images, classes: Sequence[str], title: str) -> PIL.Image.Image:
+def _legend(images: Images, classes: Sequence[str], title: str, frames: bool) -> PIL.Image.Image:
     boxes = [box for image in images for box in image.boxes]
     corners = (0.0, 0.0, 1.0, 1.0)
     labels = sorted({box.label for box in boxes})
     entries = [(Box(corners, label, source="pseudo"), classes[label]) for label in labels]
-    if any(box.source == "given" for box in boxes):
+    if frames and any(box.source == "given" for box in boxes):
         entries.append((Box(corners, labels[0]), "white frame: given. No frame: found by the model"))
     if any(box.ignore for box in boxes):
         entries.append((Box(corners, 0, ignore=True), "left out of the loss"))
@@ -70,20 +70,24 @@ def _legend(images: Images, classes: Sequence[str], title: str) -> PIL.Image.Ima
         width = font.getlength(text) + 64
         if x + width > SHEET_WIDTH:
             x, y = 14.0, y + LEGEND_HEIGHT
-        _outline(draw, (x, y + 8, x + 22, y + 26), sample)
+        _outline(draw, (x, y + 8, x + 22, y + 26), sample, frames)
         draw.text((x + 34, y + 6), text, "white", font)
         x += width
     return legend.crop((0, 0, SHEET_WIDTH, y + LEGEND_HEIGHT))
 
 
-def save_sheet(path: Path, images: Images, classes: Sequence[str], title: str) -> None:
-    """One picture of up to `SHEET_IMAGES` images, spread evenly over those given, with a legend."""
+def save_sheet(path: Path, images: Images, classes: Sequence[str], title: str, frames: bool = True) -> None:
+    """One picture of up to `SHEET_IMAGES` images, spread evenly over those given, with a legend.
+
+    `frames` sets given boxes apart from a model's.
+    """
     count = min(len(images), SHEET_IMAGES)
     shown = tuple(images[index * len(images) // count] for index in range(count))
-    legend = _legend(shown, classes, title if count == len(images) else f"{title} ({count} of {len(images)} images)")
+    title = title if count == len(images) else f"{title} ({count} of {len(images)} images)"
+    legend = _legend(shown, classes, title, frames)
     columns = 1 if count == 1 else 2 if count <= 6 else 3
     cell = SHEET_WIDTH // columns
-    tiles = [_drawn(image, (cell - 4, min(cell, 1080))) for image in shown]
+    tiles = [_drawn(image, (cell - 4, min(cell, 1080)), frames) for image in shown]
     rows = [tiles[start : start + columns] for start in range(0, count, columns)]
     heights = [max(tile.height for tile in row) + 4 for row in rows]
     sheet = PIL.Image.new("RGB", (SHEET_WIDTH, legend.height + sum(heights)), BACKGROUND)
@@ -97,7 +101,7 @@ def save_sheet(path: Path, images: Images, classes: Sequence[str], title: str) -
 def save_picture(path: Path, image: Image, classes: Sequence[str]) -> None:
     """One image with its detections, each captioned with its class and score."""
     side = min(PICTURE_SIDE, max(image.width, image.height, 640))
-    _save(path, _drawn(image, (side, side), classes))
+    _save(path, _drawn(image, (side, side), False, classes))
 
 
 def _save(path: Path, picture: PIL.Image.Image) -> None:

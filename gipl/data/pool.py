@@ -12,12 +12,9 @@ from gipl.files import file_digest
 from gipl.terminal import counted
 
 
-def draw_pool(config: Config, dataset: Dataset, support: Split, scored: Split) -> tuple[Images, list[str]]:
+def draw_pool(config: Config, offered: Images, support: Split, scored: Split) -> tuple[Images, list[str]]:
     """A seeded draw of the pool, and notes on it. No image of the support set or the score is in it."""
     wanted, most = config.dataset.unlabelled, config.dataset.max_unlabelled
-    if not wanted or config.branch.name != "pseudo":
-        return (), []
-    offered = _offered(wanted, dataset, support, Path(config.output_dir).expanduser())
     taken = {file_digest(image.path) for image in (*support.images, *(scored.images if scored.labelled else ()))}
     pool: list[Image] = []
     for image in sorted(offered, key=lambda image: dice_for(config.seed, "pool", image).random()):
@@ -35,7 +32,10 @@ def draw_pool(config: Config, dataset: Dataset, support: Split, scored: Split) -
     return tuple(sorted(pool, key=lambda image: image.name)), [note]
 
 
-def _offered(wanted: str, dataset: Dataset, support: Split, output: Path) -> Images:
+def pool_on_offer(config: Config, dataset: Dataset, support: Split) -> Images | None:
+    wanted, output = config.dataset.unlabelled, Path(config.output_dir).expanduser()
+    if not wanted or config.branch.name != "pseudo":
+        return None
     if wanted == "rest":
         images = dataset.splits["train"].images if "train" in dataset.splits else ()
     elif (folder := dataset.root / Path(wanted).expanduser()).is_dir():

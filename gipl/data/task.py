@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gipl.config.schema import Config
 from gipl.data.dataset import dataset_name, dataset_root, read_dataset
-from gipl.data.pool import draw_pool
+from gipl.data.pool import draw_pool, pool_on_offer
 from gipl.data.records import Dataset, Image, Images, Split
 from gipl.data.shots import draw_shots
 from gipl.data.tiles import Tile, Tiling, cut, windows
@@ -33,7 +33,7 @@ class Task:
     tiling: Tiling | None
     tile_store: Path
     digests: dict[Path, str]  # of each image's bytes
-    source: str | None  # a digest of all the labels that the support set is drawn from
+    sources: dict[str, str]  # a digest of all that the support set, and the pool, are drawn from
     notes: tuple[str, ...]  # what the user should know about this data
 
     @property
@@ -88,7 +88,8 @@ class Tasks:
 
         support = _support(dataset, config) if config.trains else None
         scored_name, scored = _scored(dataset, support, config.eval.split)
-        pool, pool_notes = draw_pool(config, dataset, support, scored) if support else ((), [])
+        offered = pool_on_offer(config, dataset, support) if support else None
+        pool, pool_notes = draw_pool(config, offered, support, scored) if support and offered is not None else ((), [])
         support = support or replace(scored, images=())
         overlap = (settings.tile or 0) // 5 if settings.tile_overlap is None else settings.tile_overlap
         task = Task(
@@ -102,7 +103,10 @@ class Tasks:
             tiling=Tiling(size=settings.tile, overlap=overlap) if settings.tile else None,
             tile_store=Path(config.output_dir).expanduser() / "stages" / "tiles",
             digests={image.path: file_digest(image.path) for image in (*support.images, *pool, *scored.images)},
-            source=self._source(dataset.splits[_shot_file(config) or "train"]) if config.trains else None,
+            sources={
+                **({"train data": self._source(dataset, _shot_file(config) or "train")} if config.trains else {}),
+                **({"pool": _version(offered)} if offered else {}),
+            },
             notes=(),
         )
         if scored_name not in ("support", "train"):
@@ -110,10 +114,15 @@ class Tasks:
         windows(max(scored.images, key=lambda image: image.width * image.height), task.tiling)  # it refuses too many
         return replace(task, notes=(*_notes(task, dataset, config), *pool_notes, *dataset.notes))
 
-    def _source(self, split: Split) -> str:
-        if id(split) not in self._sources:
-            self._sources[id(split)] = digest([[image.name, _box_content(image)] for image in split.images])
-        return self._sources[id(split)]
+    def _source(self, dataset: Dataset, name: str) -> str:
+        if (key := id(dataset.splits[name])) not in self._sources:
+            self._sources[key] = _version(dataset.splits[name].images)
+        return self._sources[key]
+
+
+def _version(images: Images) -> str:
+    """Sizes stand in for the bytes, since a run reads only the few images that it draws."""
+    return digest([[image.name, image.path.stat().st_size, _box_content(image)] for image in images])
 
 
 def _box_content(image: Image) -> list[object]:

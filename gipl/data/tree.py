@@ -16,6 +16,9 @@ SPLIT_WORDS = {
     **dict.fromkeys(("val", "valid", "validation", "valset"), "val"),
     **dict.fromkeys(("test", "testing", "testset"), "test"),
 }
+IMAGE_WORDS = ("images", "image", "imgs", "img", "jpegimages")
+PLAIN_WORDS = (*IMAGE_WORDS, "jpeg", "labels", "annotations", "data", "obj", "set", "dev")
+ULTRALYTICS_OUTPUT = {("runs", task) for task in ("detect", "segment", "obb", "pose")}  # predictions, not labels
 MAX_FILES = 2_000_000
 MAX_DEPTH = 16
 MAX_BYTES = {".json": 2_000_000_000, ".txt": 64_000_000, ".xml": 64_000_000}  # of a label file; any other, 1 MB
@@ -28,12 +31,12 @@ def words_in(name: str) -> tuple[str, ...]:
 
 @cache
 def split_named(*names: str) -> str | None:
-    """The split that a path's names stand for. `test` beats `training_data`, and of two alike the inner one counts."""
+    """The split that a path's names stand for. The inner one counts, but `train` beats `test_tubes` anywhere."""
     found = []
     for depth, name in enumerate(names):
         splits = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}
         if len(splits) == 1 or splits == {"train", "val"}:
-            found.append((len(words_in(name)) == 1, depth, min(splits)))
+            found.append((set(words_in(name)) <= {*SPLIT_WORDS, *PLAIN_WORDS}, depth, min(splits)))
     return max(found)[2] if found else None
 
 
@@ -70,6 +73,8 @@ class Tree:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
                 continue
             if entry.is_dir():
+                if (folder.name, entry.name) in ULTRALYTICS_OUTPUT:
+                    continue
                 yield from self._walk(folder / entry.name, above | {real}, depth + 1)
             elif entry.is_file() or entry.is_symlink():  # a broken link is reported as a missing file
                 yield folder / entry.name

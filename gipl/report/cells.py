@@ -37,8 +37,13 @@ def varying(settings: Sequence[Settings]) -> list[str]:
     found = []
     for key in keys:
         group = key.partition(".")[0]
-        pairs = {(one.get(group), one[key]) for one in settings if key in one}
-        follows = key not in FIRST and group in FIRST and len(pairs) == len({choice for choice, _ in pairs})
+        # What follows a dataset's name in brackets tells its test data apart, and is no choice of the user's.
+        pairs = {(one.get(group, "").partition(" (")[0], one[key]) for one in settings if key in one}
+        follows = (
+            key != group
+            and group in ("dataset", "detector", "branch")
+            and len(pairs) == len({choice for choice, _ in pairs})
+        )
         if len({value for _, value in pairs}) > 1 and not follows:
             found.append(key)
     return found

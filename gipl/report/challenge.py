@@ -13,9 +13,9 @@ WEIGHTS = {"1": 2, "5": 1, "10": 1}  # of the mean over the datasets, by shots
 NINE = [(dataset, shots) for dataset in DATASETS for shots in WEIGHTS]
 
 
-def challenge_table(methods: Methods) -> Iterator[Table]:
+def challenge_table(methods: Methods, newest: set[str]) -> Iterator[Table]:
     """A score for each method that has all nine cells or, where each dataset has its own method, one for all."""
-    entries = [entry for entry in methods.entries if place_of(entry) in NINE]
+    entries = [entry for entry in methods.entries if place_of(entry) in NINE and entry.settings["dataset"] in newest]
     keys = without(methods.context, ["dataset", "shots"])
     candidates = [
         (", ".join([methods.name(group[0].settings), *spelled(group[0].settings, keys)]), group)

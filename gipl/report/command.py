@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from gipl.errors import UserError
 from gipl.report import views
 from gipl.report.cells import group_by
 from gipl.report.challenge import challenge_table
@@ -24,9 +25,13 @@ OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("thresholds", "weights"
 def report(output: Path, metric: str, wandb: bool) -> None:
     study, folder = read_study(output), output / "report"
     methods = Methods(study)
+    branches, scored = group_by(methods.entries, ["branch"]), [e.measured for e in study.entries if e.measured]
+    if scored and not any(metric in model.metrics for model in scored):
+        raise UserError(f"No run in {output} has a {metric} score: only those on DOTA do. Drop --metric.")
     special = [*views.lora_table(methods, metric), *views.threshold_table(methods, metric)]
-    by_method = views.shots_by_method(methods, metric) if "shots" in methods.context or not special else ()
-    shown = [*challenge_table(methods), *special, *by_method, cell_table(study, metric)]
+    repeats = len(special) == 1 and "shots" not in methods.context and ("zero_shot",) not in branches
+    by_method = () if repeats else views.shots_by_method(methods, metric)
+    shown = [*challenge_table(methods, study.newest), *special, *by_method, cell_table(study, metric)]
     tables = [*shown, *([classes] if (classes := class_table(study)).rows else [])]
     possible = [*views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
     charts = dict(_named(possible, folder))

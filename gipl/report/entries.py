@@ -50,6 +50,7 @@ class Study:
     results: Mapping[Path, Result]
     entries: Sequence[Entry]  # one for each combination of settings and seed that was asked for
     before: Sequence[Entry]  # the earlier models that those runs scored, under the settings that would make them
+    newest: set[str]  # for each dataset, the label of the version that was last asked for
 
 
 def read_study(output: Path) -> Study:
@@ -65,20 +66,24 @@ def read_study(output: Path) -> Study:
 
     latest = {name: content for request in requests for name, content in request.identity.inputs.items()}
     current: dict[object, Entry] = {}
+    earlier, newest = [], {}
     for request in requests:
+        newest[request.identity.dataset] = labels[_scored_on(request.identity)]
         dataset = labels[_scored_on(request.identity)] + _version(request.identity, latest)
-        settings, seed = {**_settings(request.config), "dataset": dataset}, request.config["seed"]
+        settings = {**_settings(request.config), "dataset": dataset}
+        new = entry(settings, request.config["seed"], output / request.folder, request.identity)
+        old = current.setdefault(place := (tuple(settings.items()), new.seed), new)
         # Two folders can hold one model, as when only their baselines differ. A finished one comes first.
-        place, folder = (tuple(settings.items()), seed), output / request.folder
-        if folder in results or place not in current or current[place].folder not in results:
-            current[place] = entry(settings, seed, folder, request.identity)
-    entries = list(current.values())
+        if new.folder in results or old.folder not in results or old.identity.model != new.identity.model:
+            current[place] = new
+        earlier.append((place, new))
     before = [
         entry(_settings_before(e.settings, name), e.seed, e.folder, e.identity.model_copy(update={"model": model}))
-        for e in entries
+        for place, e in earlier
         for name, model in e.identity.before.items()
+        if e is current[place] or (model in known and e.identity.model == current[place].identity.model)
     ]
-    return Study(output, requests, results, entries, before)
+    return Study(output, requests, results, list(current.values()), before, set(newest.values()))
 
 
 def _measured(result: Result) -> Iterator[tuple[str, Measured]]:

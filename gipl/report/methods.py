@@ -33,7 +33,8 @@ class Methods:
 
 
 def _in_effect(settings: Settings) -> Settings:
-    idle = (*(OF_ROUNDS if settings["branch"] != "pseudo" else ()), *(OF_LORA if settings["lora.rank"] == "0" else ()))
+    no_lora = settings["lora.rank"] == "0" or settings["branch"] == "zero_shot"
+    idle = (*(OF_ROUNDS if settings["branch"] != "pseudo" else ()), *(OF_LORA if no_lora else ()))
     return {key: value for key, value in settings.items() if not key.startswith(idle)}
 
 

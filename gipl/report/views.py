@@ -1,6 +1,7 @@
 """The papers' tables and plots, for a study that varies what they show."""
 
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 
 from gipl.report.cells import Quantity, difference, group_by, metric, summarise
 from gipl.report.entries import Entry
@@ -9,8 +10,8 @@ from gipl.report.plots import Chart, Level, Line, Panel
 from gipl.report.tables import Table, Value
 
 LORA_MODES = {"direct": "direct", "after_finetune": "after"}
-BOXES: Quantity = lambda model: model.pseudo_boxes  # noqa: E731
-WEIGHTS: Quantity = lambda model: model.trainable_weights  # noqa: E731
+BOXES: Quantity = attrgetter("pseudo_boxes")
+WEIGHTS: Quantity = attrgetter("trainable_weights")
 
 
 def shots_by_method(methods: Methods, score: str) -> Iterator[Table]:
@@ -48,9 +49,7 @@ def lora_table(methods: Methods, score: str) -> Iterator[Table]:
         rows.append([*values, *scores])
     if rows:
         header = [*keys, "baseline", *(f"{LORA_MODES[mode]}, rank {rank}" for mode, rank in columns)]
-        note = (
-            "The baseline is the same branch without LoRA. Direct adapts the pretrained model, and after the baseline."
-        )
+        note = "The baseline is the same branch without LoRA. Direct LoRA starts from the pretrained model."
         yield Table("lora", f"{score} with LoRA", header, rows, note)
 
 
@@ -105,7 +104,8 @@ def threshold_charts(methods: Methods, score: str) -> Iterator[Chart]:
             _threshold_panel(score, metric(score), cells, levels),
             _threshold_panel("pseudo boxes in the last round", BOXES, cells, levels, counts=True),
         ]
-        yield Chart("thresholds", ", ".join(words), "threshold.score", panels, [float(value) for value in cells])
+        if any(entry.measured for entry in row if entry.settings["threshold"] != "auto"):
+            yield Chart("thresholds", ", ".join(words), "threshold.score", panels, [float(value) for value in cells])
 
 
 def _threshold_panel(

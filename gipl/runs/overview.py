@@ -30,7 +30,7 @@ def tally(found: Iterable[Status]) -> str:
 def describe(folder: Path, status: Status) -> str:
     """The run's name, with its progress or with its error and logs."""
     if status.state == "missing":
-        return f"{folder.name}  Its files are gone. The same command makes them again."
+        return f"{folder.name}  It has no files. The same command makes them."
     if status.state != "failed":
         return "  ".join(filter(None, [folder.name, f"job {status.job.id}" if status.job else "", status.progress]))
     logs = [folder / LOG, *([folder.parent / JOBS / f"{status.job.id}_0_log.out"] if status.job else [])]

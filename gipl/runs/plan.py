@@ -19,6 +19,7 @@ from gipl.runs.weights import weights_key
 WARMUP_STEPS = 100
 WARMUP_STEPS_PER_IMAGE = 20
 WARMUP_RATE = 0.4
+CHOOSE_TRAIN = {"format", "train", "train_images", "version", "holdout", "holdout_seed"}  # of the dataset's settings
 
 
 class Identity(Frozen):
@@ -84,10 +85,13 @@ class Plan:
         if config.dataset.prompts_file and self.model.prompts:
             asked = digest([task.name, config.dataset.prompts_file, config.dataset.prompts, config.detector.prompt])
             inputs[f"prompts: {asked}"] = digest(self.model.prompts)
-        if task.source:
-            inputs[f"train labels: {task.name}/{task.support.file.name}"] = task.source
-            names = digest([task.name, [image.name for image in task.support.images]])
-            inputs[f"train images: {names}"] = digest([task.digests[image.path] for image in task.support.images])
+        chosen = [task.name, config.dataset.model_dump(include=CHOOSE_TRAIN)]
+        for kind, content in task.sources.items():
+            place = config.dataset.unlabelled if kind == "pool" else task.support.file.name
+            inputs[f"{kind}: {digest([chosen, place])}"] = content
+        if task.sources:  # and to the byte, for a draw that is asked for again
+            drawn = digest([task.name, [image.name for image in task.support.images]])
+            inputs[f"train data: {drawn}"] = digest([task.digests[image.path] for image in task.support.images])
         return Identity(
             dataset=task.name,
             scored=task.scored_content,
@@ -109,7 +113,7 @@ class Plan:
             words.append(f"score{config.threshold.score:g}")
         if task.tiling:
             words.append(f"tile{task.tiling.size}")
-        if config.lora.rank:
+        if config.has_lora:
             words.append(f"lora{config.lora.rank}{'-direct' if config.lora.name == 'direct' else ''}")
         if config.trains:
             words += ["all" if config.shots == "all" else f"{config.shots}shot-{config.shot}", f"seed{config.seed}"]

@@ -53,7 +53,10 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
 
 
 def read_result(folder: Path) -> Result:
-    result = read_json(folder / RESULT)
+    try:
+        result = read_json(folder / RESULT)
+    except UserError as error:
+        raise UserError(f"{folder / RESULT} is damaged. Delete it, and run its command again.") from error
     if not isinstance(result, dict) or result.get("format_version") != FORMAT_VERSION:
         raise UserError(f"{folder / RESULT} is in a format that this gipl does not know. Upgrade gipl.")
     if lacking := sorted(READ - result.keys()):

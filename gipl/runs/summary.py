@@ -63,7 +63,7 @@ def _scores(metrics: Mapping[str, Any] | None) -> list[str]:
 def show_result(plan: Plan, result: Result) -> None:
     if metrics := result["metrics"]:
         config = plan.config
-        name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.lora.rank else "")
+        name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.has_lora else "")
         earlier = {model: role for role, model in reversed(plan.identity.before.items())}  # each model once
         rows = [
             [f"before: {BASELINES[role]}", *_scores(before)]

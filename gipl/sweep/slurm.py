@@ -21,7 +21,7 @@ LONGEST_ARRAY = 1000  # SLURM's default limit
 LONGEST_PAUSE = 30  # seconds between two questions to SLURM
 
 
-def check_slurm(runs: Sequence[Plan], slurm: Slurm) -> None:
+def check_slurm(runs: Sequence[Plan], slurm: Slurm, dry_run: bool) -> None:
     for plan in runs:
         slurm.gpus(plan.config.train)
         output = str(plan.folder.parent.resolve())
@@ -30,12 +30,12 @@ def check_slurm(runs: Sequence[Plan], slurm: Slurm) -> None:
                 f"SLURM cannot write its logs to {output!r}: it gives a meaning to %, quotes, backslashes and line "
                 "breaks. Choose an output_dir without them."
             )
+    if runs and not dry_run and not (shutil.which("sbatch") and shutil.which("srun")):
+        raise UserError("This machine has no sbatch. Run the command on a login node, or drop hydra/launcher=slurm.")
 
 
 def submit(runs: Sequence[Plan], slurm: Slurm) -> None:
     """Queue everything now, so that the sweep does not depend on this process."""
-    if not shutil.which("sbatch") or not shutil.which("srun"):
-        raise UserError("This machine has no sbatch. Run the command on a login node, or drop hydra/launcher=slurm.")
     for output in dict.fromkeys(plan.folder.parent for plan in runs):
         with claim(output / JOBS, 60):
             found = statuses(path.parent for path in output.glob(f"*/{STATUS}"))

@@ -1,9 +1,9 @@
 """COCO: a JSON file for each split, and perhaps the few-shot benchmark's `K_shot.json` files."""
 
-import re
-from collections import Counter, defaultdict
+import math
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,14 +11,14 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAda
 from pydantic.dataclasses import dataclass
 
 from gipl.data.finder import Finder
+from gipl.data.formats.coco_files import choose_files
 from gipl.data.formats.source import Part, Source
-from gipl.data.records import Box, Dataset, Id, Image, Split, tidy
-from gipl.data.tree import SPLITS, split_named, within_limit
+from gipl.data.records import Box, Corners, Dataset, Id, Image, Split, tidy
+from gipl.data.tree import SPLITS, within_limit
 from gipl.errors import UserError, listing
 from gipl.files import read_json
+from gipl.terminal import counted
 
-SAMPLE = 20
-NAMED_LIKE_COCO = re.compile("coco|annotation|instances|result", re.IGNORECASE)
 LENIENT = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
 Pixels = Annotated[int, BeforeValidator(lambda value: value or 0)]
 
@@ -37,7 +37,9 @@ class _Annotation:
     category_id: Id
     bbox: tuple[float, float, float, float]
     iscrowd: bool | None = None
-    ignore: bool | None = None  # what converters make of VOC's difficult
+    ignore: bool | None = None
+    difficult: bool | None = None
+    attributes: Any = None
 
 
 @dataclass(config=LENIENT, slots=True)
@@ -56,7 +58,7 @@ class _File:
 
 def read(source: Source) -> Dataset:
     """Read the splits, and the `K_shot` files that are asked for. Their classes are joined by name."""
-    chosen = {name: found for part in source.parts for name, found in _choose(part, source).items()}
+    chosen = {name: found for part in source.parts for name, found in choose_files(part, source).items()}
     files = {}
     for name, (path, _) in chosen.items():
         with source.noting_faults():
@@ -66,56 +68,30 @@ def read(source: Source) -> Dataset:
     for name, file in files.items():
         with source.noting_faults():
             splits[name] = _split(*chosen[name], file, classes, name if name in SPLITS else "train", source)
+    if not source.parts[0].split:
+        taken = {path for path, _ in chosen.values()}
+        if others := [path for path in source.tree.ending(".json") if path not in taken and "shot" not in path.stem]:
+            names = ", ".join(str(path.relative_to(source.tree.root)) for path in others[:5]) + ", ..." * (
+                len(others) > 5
+            )
+            source.notes.append(
+                f"Not read: {names}. To choose the files, set dataset.train, dataset.val and dataset.test."
+            )
+        if splits.keys() == {"train"}:
+            splits["train"] = _with_unlisted(splits["train"], source.parts[0].images)
     return Dataset(source.tree.root, classes, splits)
 
 
-def coco_files(paths: Sequence[Path]) -> list[Path]:
-    """Those of the largest few that list images and categories, as the JSON files of other tools do not."""
-    found = []
-    for path in sorted(paths, key=lambda path: -path.stat().st_size)[:SAMPLE]:
-        with suppress(UserError):
-            if isinstance(content := read_json(within_limit(path)), dict) and {"images", "categories"} <= set(content):
-                found.append(path)
-    return sorted(found)
-
-
-def _choose(part: Part, source: Source) -> dict[str, tuple[Path, Part]]:
-    """The file of each split, by its own name or its folder's."""
-    if part.labels is None:
-        return {part.split or "test": (part.images.tree.root, part)}
-    named: dict[str | None, list[Path]] = defaultdict(list)
-    for path in source.tree.ending(".json") if part.split in (None, "train") else ():
-        if shots := re.fullmatch(r"(\d+)[_-]?shots?", path.stem.lower()):
-            named[f"{shots[1]}_shot"].append(path)
-        elif not part.split:
-            named[split_named(path.stem) or source.tree.split_of(path)].append(path)
-    if part.split:
-        named[part.split] = part.labels.ending(".json") or part.labels.files[:1]
-    unnamed = named.pop(None, [])
-    if all(name in ("val", "test") for name in named) and not part.split:
-        # A file that is named like COCO's but is broken gets its own message, rather than passing for another tool's.
-        named["train"] = coco_files(unnamed) or [path for path in unnamed if NAMED_LIKE_COCO.search(path.name)]
-
-    chosen = {}
-    shot_files = sorted(str(name) for name in named if name not in SPLITS)
-    wanted = [name for name in shot_files if source.shots and re.fullmatch(source.shots, name)]
-    if source.shots and not wanted and re.escape(source.shots) == source.shots:
-        offered = ", ".join(f"{name}.json" for name in shot_files)
-        remedy = f"Set shots to match one of {offered}, or use" if offered else "Use"
-        raise UserError(f"shot=file needs {source.shots}.json, which {source.tree.root} lacks. {remedy} shot=instance.")
-    for name in (*wanted, *SPLITS):
-        paths = named.get(name, [])
-        if len(paths) > 1:
-            paths = [path for path in paths if path.name.startswith("instances_")] or coco_files(paths)
-        if len(paths) > 1:
-            key = name if name in SPLITS else "train"
-            raise UserError(
-                f"Several files could hold the labels of {name}. Name the file of each split, as in "
-                f"dataset.{key}=FILE:{listing(paths)}"
-            )
-        if paths:
-            chosen[name] = paths[0], part
-    return chosen
+def _with_unlisted(split: Split, finder: Finder) -> Split:
+    """Labelling tools list only the images that have been labelled. The others beside them get predictions too."""
+    listed = {image.path for image in split.images}
+    folders = {path.parent for path in listed}
+    last = max((int(image.id) for image in split.images if str(image.id).isdecimal()), default=0)
+    paths = (path for path in finder.images if path.parent in folders and path not in listed)
+    more = (
+        Image(last + n, path.relative_to(finder.tree.root).as_posix(), path, 0, 0) for n, path in enumerate(paths, 1)
+    )
+    return replace(split, images=(*split.images, *more))
 
 
 def _listing(finder: Finder) -> _File:
@@ -167,10 +143,8 @@ def _split(path: Path, part: Part, file: _File, classes: Sequence[str], name: st
                     f"{path}: annotations[{index}] has {field} {value!r}, which the file does not list. "
                     "List it, or remove the annotation."
                 )
-        x, y, width, height = annotation.bbox
-        corners = (x, y, round(x + width, 10), round(y + height, 10))  # 0.1 + 0.2 is 0.3 in the other formats
-        ignore = bool(annotation.iscrowd or annotation.ignore)
-        boxes[str(annotation.image_id)].append(Box(corners, labels[str(annotation.category_id)], ignore))
+        ignore = bool(annotation.iscrowd or annotation.ignore or annotation.difficult)
+        boxes[str(annotation.image_id)].append(Box(_corners(annotation), labels[str(annotation.category_id)], ignore))
     images: dict[Path, Image] = {}
     for image in file.images:
         with source.noting_faults():
@@ -181,4 +155,16 @@ def _split(path: Path, part: Part, file: _File, classes: Sequence[str], name: st
                     "Restore the other, or take it out of the labels."
                 )
             images[found] = Image(image.id, image.file_name, found, image.width, image.height, (*boxes[str(image.id)],))
+    if borrowed := sum(part.images.tree.split_of(found) not in (name, None) for found in images if not part.split):
+        source.notes.append(f"{path.name} takes {counted(borrowed, 'image')} from the folder of another split.")
     return Split(path, tuple(images.values()), {labels[str(category.id)]: category.id for category in file.categories})
+
+
+def _corners(annotation: _Annotation) -> Corners:
+    x, y, width, height = annotation.bbox
+    degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else None
+    if degrees and isinstance(degrees, int | float) and math.isfinite(degrees):  # CVAT gives the box before its turn
+        cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
+        across, down = width * cos + height * sin, width * sin + height * cos
+        x, y, width, height = round(x + (width - across) / 2, 6), round(y + (height - down) / 2, 6), across, down
+    return x, y, round(x + width, 10), round(y + height, 10)  # 0.1 + 0.2 is 0.3 in the other formats

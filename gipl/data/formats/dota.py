@@ -21,6 +21,8 @@ SPELLINGS = {squashed(name): name for name in CLASSES["2.0"]}
 
 def read(source: Source) -> Dataset:
     found = {version for path in source.tree.ending(".txt") if (version := _version_of(path, source))}
+    if found and any(not _version_of(path, source) and path.parent.name == "labelTxt" for path in source.tree.files):
+        found.add("1.0")  # its folder had no number until there was a second version
     if not source.version and len(found) > 1 and not source.parts[0].split:
         raise UserError(
             f"{source.tree.root} holds the labels of DOTA {' and '.join(sorted(found))}. "
@@ -40,7 +42,7 @@ def read(source: Source) -> Dataset:
         files = label_files(part)
         if part.split:
             return files
-        files = [path for path in files if _version_of(path, source) in (None, version)]
+        files = [path for path in files if not found or (_version_of(path, source) or "1.0") == version]
         folders = {path: "/".join(source.tree.folders_of(path)).lower() for path in files}
         files = [path for path in files if "meta" not in folders[path]]  # the images' sources, in version 2.0
         # The download holds each label twice: with its own corners, and with those of its upright box.

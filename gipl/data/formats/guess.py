@@ -4,7 +4,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gipl.data.formats import carpk, coco, dota, voc, yolo
+from gipl.data.formats import carpk, dota, voc, yolo
+from gipl.data.formats.coco_files import coco_files
 from gipl.data.formats.per_image import Labels, label_files
 from gipl.data.formats.source import Source
 from gipl.errors import UserError
@@ -23,7 +24,7 @@ def guess_format(source: Source) -> str | None:
     for name, (parse, files) in tries.items():
         if any(_has_objects(parse, path) for path in files[:SAMPLE]):
             return name
-    return "coco" if coco.coco_files(source.tree.ending(".json")) else None
+    return "coco" if coco_files(source.tree.ending(".json")) else None
 
 
 def _has_objects(parse: Callable[[Path], Labels], path: Path) -> bool:

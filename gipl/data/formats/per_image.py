@@ -62,7 +62,8 @@ def image_sets(part: Part, source: Source) -> Lists:
     """Pascal VOC's ImageSets, or ImageSets/Main: a file of names for each split."""
     files: dict[str, list[Path]] = defaultdict(list)
     for path in source.tree.ending(".txt"):
-        if path.parent.name.lower() in ("imagesets", "main") and path.stem.lower() in SPLIT_WORDS:
+        in_place = path.parent == source.tree.root or path.parent.name.lower() in ("imagesets", "main")
+        if in_place and path.stem.lower() in SPLIT_WORDS and not part.images.named(path.stem):
             files["trainval" if path.stem.lower() == "trainval" else SPLIT_WORDS[path.stem.lower()]].append(path)
     lists: dict[str, list[Path]] = defaultdict(list)
     for split, paths in files.items():
@@ -127,6 +128,8 @@ def _common_folder(paths: Sequence[Path]) -> Path:
 
 def _pair(files: Sequence[Path], part: Part, source: Source) -> dict[Path, Path]:
     pairs: dict[Path, Path] = {}
+    if any(other is not part and other.labels is part.labels for other in source.parts):  # each takes its own
+        files = [file for file in files if part.images.named(file.stem)]
     for file in files:
         with source.noting_faults():
             image = part.images.find(file.stem, file, part.split or source.tree.split_of(file))
@@ -135,14 +138,18 @@ def _pair(files: Sequence[Path], part: Part, source: Source) -> dict[Path, Path]
                     f"{pairs[image]} and {file} both label {image}. Remove one, or name each split's labels, as in "
                     "dataset.train=DIR."
                 )
+    for image, file in list(pairs.items()):
+        if part.images.is_stand_in(image, file):
+            source.faults.append(UserError(f"The image of {file} is missing: {image} seems a copy. Restore it."))
+            del pairs[image]
     return pairs
 
 
 def _named_split(part: Part, own: Pairs, every: Pairs, source: Source) -> list[Path]:
-    """Its labelled images and, unless it shares their folders with another split, the others there."""
-    folders = {image.parent for image in own}
+    """Its labelled images, and the others in a folder that is this split's alone."""
+    folders = {image.parent for image in own if source.tree.split_of(image) == part.split}
     named = part.images.tree is not source.tree or not part.labels
-    images = [image for image in part.images.images if named or image.parent in folders]
+    images = [image for image in part.images.images if named or image in own or image.parent in folders]
     if part.labels and not own:
         raise UserError(f"No label file in {part.labels.root} is named like an image. Check dataset.{part.split}.")
     return list(own) if own and any(image in every and image not in own for image in images) else images
@@ -153,14 +160,17 @@ def _found_splits(part: Part, pairs: Pairs, lists: Lists, source: Source) -> dic
     tree, finder = source.tree, part.images
     folders, stems = {image.parent for image in pairs}, {image.stem for image in pairs}
     named = {image: tree.split_of(label) or tree.split_of(image) for image, label in pairs.items()}
-    has_train = "train" in lists or "train" in named.values()
+    labelled, image_folders = set(named.values()), set(map(finder.image_folder, pairs)) - {()}
+    has_train = "train" in lists or "train" in labelled
 
     def belongs(image: Path, split: str | None) -> bool:
         if image in pairs or image.parent in folders:
             return True
+        if split and split in labelled:
+            return finder.image_folder(image) in image_folders
         if split:
-            return finder.in_image_folder(image) or len(tree.folders_of(image)) == 1
-        return finder.in_image_folder(image) and image.stem not in stems  # or it is a copy, as a mask is
+            return bool(finder.image_folder(image)) or len(tree.folders_of(image)) == 1
+        return bool(finder.image_folder(image)) and image.stem not in stems  # or it is a copy, as a mask is
 
     members = defaultdict(list, {split: list(dict.fromkeys(images)) for split, images in lists.items()})
     listed = {image for images in lists.values() for image in images}

@@ -53,9 +53,10 @@ def _settings(source: Source) -> tuple[Path, Mapping[str, Any]]:
     """The file that names the classes, and what it says."""
     found: dict[Path, Mapping[str, Any]] = {}
     for path in source.tree.ending(".yaml", ".yml"):
-        if isinstance(content := read_yaml(within_limit(path)), dict) and "names" in content:
+        is_ours = b"names" in within_limit(path).read_bytes().replace(b"\0", b"")  # another tool's need not parse
+        if is_ours and isinstance(content := read_yaml(path), dict) and "names" in content:
             found[path] = content
-    for path in () if found else source.tree.ending("classes.txt", ".names"):
+    for path in () if found else source.tree.ending("classes.txt", ".names", "_darknet.labels"):
         found[path] = {"names": "\n".join(read_lines(path)).rstrip().split("\n")}
     if not found:
         raise UserError(
@@ -85,18 +86,23 @@ def _lists(file: Path, settings: Mapping[str, Any], part: Part, source: Source) 
     written: dict[str, Any] = {
         SPLIT_WORDS[path.stem.lower()]: path.name
         for path in source.tree.ending(".txt")
-        if path.parent == file.parent and path.stem.lower() in SPLIT_WORDS and not part.images.named(path.stem)
+        if path.parent in (file.parent, source.tree.root)
+        and path.stem.lower() in SPLIT_WORDS
+        and not part.images.named(path.stem)
     }
     written |= {SPLIT_WORDS[key]: paths for key, paths in settings.items() if key in SPLIT_WORDS and paths}
     lists: dict[str, list[Path]] = {}
+    start = settings["path"] if isinstance(settings.get("path"), str) else ""
     for split, paths in written.items():
         for path in paths if isinstance(paths, list) else [paths]:
-            place = _place(path, file, source) if isinstance(path, str) else None
+            place = _place(f"{start}/{path}", file, source) if isinstance(path, str) else None
             if place and place.is_file():
                 lists.setdefault(split, []).extend(listed_images(place, split, part, source))
             elif place:
                 inside = (image for image in part.images.images if image.parts[: len(place.parts)] == place.parts)
                 lists.setdefault(split, []).extend(inside)
+            elif isinstance(path, str) and split not in part.images.splits:
+                source.notes.append(f"{file.name} gives {path} for {split}, which is not in {source.tree.root}.")
     # Trainers insist on a val entry, so users without such a split repeat another.
     for split, other in (("val", "train"), ("test", "train"), ("val", "test")):
         if lists.get(split) and lists.get(other) == lists[split]:
@@ -109,7 +115,7 @@ def _place(written: str, file: Path, source: Source) -> Path | None:
     """The longest end of a path that exists here, since its start is often another machine's."""
     names = [name for name in re.split(r"[\\/]", written) if name not in ("", ".", "..")]
     for start in range(len(names)):
-        if split_named(*names[start:]) != split_named(*names[-2:]) and split_named(*names[-2:]):
+        if split_named(*names[-2:]) and not split_named(*names[start:]):
             break  # what is left of train/images is not the train split
         for base in (file.parent, source.tree.root):
             if os.path.exists(place := base.joinpath(*names[start:])):  # noqa: PTH110  # it never raises
