@@ -156,9 +156,9 @@ def test_named_paths_cover_a_layout_whose_names_say_nothing(read, shapes, form):
         read(root, "dataset.val=nowhere", form=form)
 
 
-@pytest.mark.parametrize("form", ["yolo", "dota"])
+@pytest.mark.parametrize("form", ["yolo", "dota", "voc"])
 def test_a_split_whose_images_are_all_gone_is_an_error_and_not_a_dataset_without_it(read, shapes, form):
-    root = WRITERS[form](shapes, Path("root"))
+    root = WRITERS[form](shapes, Path("root"), "{}/labels", "{}/images")
     shutil.rmtree(root / "test/images")
     with pytest.raises(UserError, match="3 files cannot be used"):
         read(root, form=form)

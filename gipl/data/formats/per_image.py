@@ -41,14 +41,14 @@ class Format:
     no_file_means_empty: bool = False
 
 
-def label_files(part: Part, suffix: str = ".txt") -> list[Path]:
-    """The files that are named like an image and, since theirs may be missing, the others in such folders."""
+def label_files(part: Part) -> list[Path]:
+    """The .txt files that are named like an image and, since theirs may be missing, the others in such folders."""
 
     @cache
     def kind(folder: Path) -> tuple[str | None, ...]:  # train/labels and test/labels are of one kind
         return tuple(None if split_named(name) else name for name in folder.parts)
 
-    files = part.labels.ending(suffix) if part.labels else []
+    files = part.labels.ending(".txt") if part.labels else []
     paired = {path for path in files if part.images.named(path.stem)}
     kinds = {kind(path.parent) for path in paired}
     return [
@@ -67,11 +67,12 @@ def image_sets(part: Part, source: Source) -> Lists:
             files["trainval" if path.stem.lower() == "trainval" else SPLIT_WORDS[path.stem.lower()]].append(path)
     lists: dict[str, list[Path]] = defaultdict(list)
     for split, paths in files.items():
-        for path in paths if split != "trainval" or "train" not in files else ():
-            lists[split] += listed_images(path, SPLIT_WORDS[split], part, source)
+        for path in paths:
+            if split != "trainval" or path.parent not in {other.parent for other in files.get("train", ())}:
+                lists[split] += listed_images(path, SPLIT_WORDS[split], part, source)
     if both := lists.pop("trainval", None):
         val = set(lists.get("val", ()))
-        lists["train"] = [image for image in both if image not in val]
+        lists["train"] += [image for image in both if image not in val]
     return lists
 
 

@@ -7,7 +7,7 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import fromstring
 
 from gipl.data.formats.lines import hull, numbers
-from gipl.data.formats.per_image import Format, Labels, Object, image_sets, label_files, read_per_image
+from gipl.data.formats.per_image import Format, Labels, Object, image_sets, read_per_image
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset, tidy
 from gipl.data.tree import within_limit
@@ -23,7 +23,8 @@ def read(source: Source) -> Dataset:
 
 
 def xml_files(part: Part) -> list[Path]:
-    return label_files(part, ".xml")
+    files = [path for path in part.labels.ending(".xml") if ".aux." not in path.name] if part.labels else []  # GDAL's
+    return files if any(part.images.named(path.stem) for path in files) else []
 
 
 def parse(path: Path) -> Labels:
