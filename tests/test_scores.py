@@ -6,8 +6,11 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gipl.data.finder import Finder
 from gipl.data.formats import coco
+from gipl.data.formats.source import Part, Source
 from gipl.data.records import Box, Image
+from gipl.data.tree import Tree
 from gipl.evaluation.coco_scores import coco_scores
 from gipl.evaluation.min_score import choose_min_score
 
@@ -21,8 +24,10 @@ def found(box, score=0.9):
 
 
 def test_coco100_gives_the_published_figures(shared, tmp_path):
-    tiny.write(tmp_path / "annotations/test.json", tiny.read(shared / "coco100/instances_val2014_100.json"))
-    dataset = coco.read(tmp_path, None)
+    tiny.write(tmp_path / "test.json", file := tiny.read(shared / "coco100/instances_val2014_100.json"))
+    for image in file["images"]:
+        (tmp_path / image["file_name"]).touch()
+    dataset = coco.read(Source(tree := Tree(tmp_path), [Part(None, tree, Finder(tree))]))
     truth = dataset.splits["test"]
     labels = {id_: label for label, id_ in truth.category_ids.items()}
     boxes = {image.id: [] for image in truth.images}
