@@ -5,6 +5,7 @@ defaults:
   - branch: pseudo
   - threshold: auto
   - lora: after_finetune
+  - augment: none
   - logger: csv
   - dataset: demo  # last, so that a dataset can set any of the keys below
   - override hydra/sweeper: gipl
@@ -32,6 +33,13 @@ dataset:  # what an option of the group does not set
   source: null
   layout: []
 
+detector:  # likewise
+  vocabulary: null
+  options: []  # which of the keys below the detector reads
+  proposals: 500
+  sampling_steps: 1
+  pool_last_step: true
+
 shots: all
 shot: instance
 seed: 0
@@ -43,8 +51,15 @@ train:
   steps: null
   device: auto
   devices: 1
+  accumulate: 1
+  checkpointing: false
   precision: auto
   save_every: 120
+
+select:
+  split: null
+  images: 100
+  checkpoints: 10
 
 eval:
   split: auto

@@ -31,7 +31,7 @@ def _parser() -> argparse.ArgumentParser:
     predict.add_argument("source", metavar="IMAGES", type=Path, help="an image, or a folder with images in or below it")
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
-    predict.add_argument("--weights", metavar="DIR", help="the run's pretrained weights, if they have moved")
+    predict.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
     status = commands.add_parser("status", help="show which runs are queued, running, finished or failed")
     status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     report = commands.add_parser("report", help="make the tables, plots and page of a study")

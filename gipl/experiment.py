@@ -37,7 +37,7 @@ def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
     start, support, train = time.monotonic(), plan.task.support.images, plan.config.train
     show_plan(plan)
     check_unchanged(plan)
-    base = fetch(plan.config.detector.weights)
+    base = fetch(plan.config.detector.weights, plan.config.detector.vocabulary)
     export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
     prepare_tiles(plan)
 
@@ -46,9 +46,8 @@ def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
     from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
     from gipl.training.team import Team
 
-    place = stages.Workplace(
-        base, plan.task.support_tiles, plan.task.pool_tiles, plan.store, train.save_every, patience
-    )
+    images = (plan.task.support_tiles, plan.task.pool_tiles, plan.task.selection)
+    place = stages.Workplace(base, *images, plan.store, train.save_every, train.checkpointing, patience)
     with Team(train.devices, plan.compute) as team:
         # Fine-tune or warm-up, then pseudo-label rounds, then LoRA: whichever of them the plan has.
         records, rounds = [], []

@@ -43,6 +43,15 @@ def whole(path: Path) -> Iterator[Path]:
         _remove(draft)
 
 
+def share(source: Path, path: Path) -> None:
+    """Give a file that never changes a second name, which takes no room where the disk has hard links."""
+    with whole(path) as draft:
+        try:
+            draft.hardlink_to(source)
+        except OSError:
+            shutil.copyfile(source, draft)
+
+
 def remove_drafts(*paths: Path) -> None:
     """Remove what killed processes left of their attempts at these paths."""
     for path in paths:

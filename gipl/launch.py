@@ -77,7 +77,7 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     for plan in runs:
         if is_finished(plan.folder):
             read_result(plan.folder)  # a damaged one is better found now than in the middle of the sweep
-    if images := {i.path: i for plan in waiting for i in (*plan.task.labelled_in_rounds, *plan.task.scored.images)}:
+    if images := {image.path: image for plan in waiting for image in plan.task.images}:
         check_images(list(images.values()))
     for logger in dict.fromkeys(plan.config.logger for plan in runs if is_unsent(plan)):
         check_key(logger)
@@ -86,8 +86,8 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     if any(config.dry_run for config in configs):
         show_dry_run(runs, len(jobs))
         return
-    for weights in dict.fromkeys(plan.config.detector.weights for plan in waiting):
-        fetch(weights)
+    for detector in {plan.config.detector.weights: plan.config.detector for plan in waiting}.values():
+        fetch(detector.weights, detector.vocabulary)
 
     record_sweep(plans, command("gipl", "train", *sys.argv[1:]))
     if slurm:

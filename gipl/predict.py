@@ -32,9 +32,9 @@ def predict(run: Path, source: Path, out: Path, min_score: float | None, weights
     check_images(images)
     out.mkdir(parents=True, exist_ok=True)
     try:
-        base = fetch(weights) if weights else fetch(card.base.weights, card.base.revision)
+        base = fetch(weights or card.base.weights, card.base.vocabulary, None if weights else card.base.revision)
     except UserError as error:
-        raise UserError(f"{error} Pass the folder with --weights.") from error
+        raise UserError(f"{error} Pass their path with --weights.") from error
 
     # torch takes seconds to import, so the checks above come first.
     from gipl.evaluation.detect import detect

@@ -1,6 +1,7 @@
 """Scoring a run's models, and exporting its own."""
 
 import statistics
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from gipl.runs.summary import BASELINES
 from gipl.runs.weights import Pretrained
 from gipl.stages import Workplace
 from gipl.terminal import say
-from gipl.training.model_files import load_detector, save_detector
+from gipl.training.model_files import load_detector, publish, save_detector
 from gipl.training.team import Rank, Team
 
 
@@ -49,17 +50,20 @@ def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]
     found = _predict(plan, detector, plan.final, "", team)
     output = Output(
         category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
-        max_detections=task.max_detections,
+        max_detections=plan.most_predicted,
         nms=plan.config.detector.nms,
         min_score=choose_min_score(found),
         precision="float32" if plan.compute.precision == "float32" else "auto",
     )
-    write_json(plan.folder / "predictions.json", coco_results(found, task.scored.category_ids))
+    write_json(plan.folder / "predictions.json", coco_results(_capped(plan, found), task.scored.category_ids))
     if plan.is_dota:
         write_task2(plan.folder / "task2", found, task.classes)
     title = f"Predictions that score {output.min_score:g} or more"
     save_sheet(plan.folder / "predictions.jpg", confident(found, output.min_score), task.classes, title)
-    save_detector(detector, plan.folder / MODEL, output)
+    if plan.final:
+        publish(plan.final.folder_in(plan.store), plan.folder / MODEL, output)
+    else:
+        save_detector(detector, plan.folder / MODEL, output=output)
     if metrics := _metrics(plan, found) if task.scored.labelled else None:
         write_json(plan.scores_file(plan.final), metrics)  # this model may be another run's baseline
     return {
@@ -98,12 +102,16 @@ def _predict_share(
     images = plan.task.scored.images
     share = images[len(images) * rank.index // rank.size : len(images) * (rank.index + 1) // rank.size]
     detector = _model(plan, base, stage) if loaded is None else loaded
-    return detect(detector, share, plan.config.detector.nms, plan.task.max_detections, title)
+    return detect(detector, share, plan.config.detector.nms, plan.most_predicted, title)
+
+
+def _capped(plan: Plan, found: Images) -> Images:
+    return tuple(replace(image, boxes=image.boxes[: plan.task.max_detections]) for image in found)
 
 
 def _metrics(plan: Plan, found: Images) -> dict[str, Any]:
     task = plan.task
-    metrics = coco_scores(task.scored.images, found, task.classes, task.max_detections)
+    metrics = coco_scores(task.scored.images, _capped(plan, found), task.classes, task.max_detections)
     if plan.is_dota:
         scores = voc07_scores(task.scored.images, found, len(task.classes))
         metrics["VOC07"] = statistics.fmean(score for score in scores if score is not None)

@@ -23,6 +23,7 @@ from gipl.runs.weights import Pretrained
 from gipl.terminal import say
 from gipl.training.datamodule import SupportData
 from gipl.training.fit import fit
+from gipl.training.keep_best import KeepBest
 from gipl.training.lora import add_adapters
 from gipl.training.model_files import load_detector, save_detector
 from gipl.training.resume import Resume
@@ -39,8 +40,10 @@ class Workplace:
     base: Pretrained
     support: Images  # their tiles, where images are tiled
     pool: Images
+    selection: Images
     store: Path
     save_every: float
+    checkpointing: bool
     patience: float  # for another process that is computing the same thing
 
 
@@ -83,6 +86,8 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
     detector = load_detector(stage.model, place.base, stage.compute, parent)
     if stage.adapters and not detector.adapters:
         add_adapters(detector, stage.adapters)
+    if place.checkpointing:
+        detector.save_memory()
 
     if any(link.rounds for link in stage.chain):
         support = (*support, *place.pool)
@@ -97,21 +102,25 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
     if stage.rounds:
         titles = [f"{title} {number}" for number in range(1, stage.rounds.count + 1)]
         fit(detector, data, titles, watch, resume, Relabel(data, stage.rounds, len(place.support)))
+    elif stage.selection:
+        fit(detector, data, [title], watch, resume, KeepBest(data, stage.selection, place.selection, resume))
     else:
         fit(detector, data, [title], watch, resume)
     if rank.index == 0:
-        _save(detector, state, stage.folder_in(place.store))
+        _save(detector, state, stage.folder_in(place.store), parent)
 
 
-def _save(detector: Detector, state: StageState, folder: Path) -> None:
+def _save(detector: Detector, state: StageState, folder: Path, parent: Path | None) -> None:
     trained = [(group, parameter.numel()) for _, group, parameter in detector.weights() if parameter.requires_grad]
     counts = {
         "steps": state.step,
+        "kept_step": state.best_step,
+        "checkpoints": [{"step": step, "AP50": score} for step, score in state.judged.items()],
         "trainable_weights": sum(size for _, size in trained),
         "adapter_weights": sum(size for group, size in trained if group == "adapters"),
     }
     with whole(folder) as draft:
-        save_detector(detector, draft)
+        save_detector(detector, draft, parent)
         for number, labels in enumerate(state.labels, start=1):
             save_labels(draft, number, labels)
         write_json(draft / CURVE, state.curve)

@@ -1,5 +1,5 @@
 # @package _global_
-# The LoRA paper's table: four ranks, directly and after the fine-tune, on five draws of whole images at each shot count.
+# The LoRA paper's Table I: four ranks, directly and after the fine-tune, on five draws of whole images at each shot count.
 # The baseline column is the fine-tune that the second half of the runs start from.
 shot: image
 
@@ -10,6 +10,7 @@ hydra:
   mode: MULTIRUN
   sweeper:
     params:
+      dataset: dior,dota
       shots: 1,5,10,50
       seed: 0,1,2,3,4
       branch: finetune

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import tiny
+import tiny_models
 from hydra import compose, initialize_config_dir
 from hypothesis import settings
 
@@ -15,6 +16,8 @@ from gipl.data.dataset import read_dataset
 from gipl.data.task import Tasks
 from gipl.errors import raise_faults
 from gipl.runs.plan import plan_run
+from gipl.runs.weights import fetch
+from gipl.training.model_files import load_detector
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -29,6 +32,14 @@ DETECTORS = sorted(path.stem for path in (HOME / "conf" / "detector").glob("*.ya
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _at_a_tiny_size(request, monkeypatch):
+    """GLIP and DiffusionDet know their own sizes, where the other detectors read theirs from the weights."""
+    if not request.node.get_closest_marker("full_size"):
+        for architecture, size in tiny_models.SIZES.items():
+            monkeypatch.setattr(architecture, "size", size)
 
 
 @pytest.fixture(scope="session")
@@ -57,15 +68,19 @@ def shared(need):
 def tiny_weights(tmp_path_factory):
     @cache
     def folder(detector):
-        path = tmp_path_factory.mktemp(detector)
-        tiny.MODELS[detector](path)
-        return path
+        return tiny_models.SAVERS[detector](tmp_path_factory.mktemp(detector))
 
     return folder
 
 
-@pytest.fixture(params=DETECTORS)
+@pytest.fixture(params=["owlvit", "detr", "diffusiondet"])
 def detector(request):
+    """For tests of the harness: one that reads text, one with dropout, and one that draws noise."""
+    return request.param
+
+
+@pytest.fixture(params=DETECTORS)
+def option(request):
     """Each option in conf/detector/."""
     return request.param
 
@@ -82,6 +97,8 @@ def tiny_run(data, tiny_weights):
     def overrides(*more, detector="owlvit", root=data):
         words = [f"detector={detector}", f"detector.weights={tiny_weights(detector)}", "detector.image_size=64"]
         steps = [] if "branch=zero_shot" in more else ["train.steps=3"]
+        words += ["detector.proposals=20"] if "diffusiondet" in detector else []
+        words += [] if "branch=zero_shot" in more else ["detector.batch_size=2"]
         words += ["dataset=coco", f"dataset.root={root}", "shots=2", *steps, *more]
         return list({word.partition("=")[0]: word for word in words}.values())
 
@@ -119,6 +136,18 @@ def plan(config, tiny_run):
         return plan_run(settings, Tasks().load(settings))
 
     return planned
+
+
+@pytest.fixture
+def build(plan):
+    """A detector as a run would load it, and that run's plan."""
+
+    def built(detector, *overrides, saved=None, **options):
+        planned = plan("branch=finetune", *overrides, detector=detector, **options)
+        base = fetch(planned.config.detector.weights, planned.config.detector.vocabulary)
+        return load_detector(planned.model, base, planned.compute, saved), planned
+
+    return built
 
 
 @pytest.fixture(scope="session")

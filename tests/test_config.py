@@ -66,7 +66,7 @@ def test_the_manual_names_every_setting(config):
         ("+detector.learning_rate=3", "no setting detector.learning_rate"),
         ("++train.step=3", "Did you mean train.steps"),
         ("rank=3", "Did you mean lora.rank?"),
-        ("detector=yolo", "Choose from detr, owlvit"),
+        ("detector=yolo", "Choose from detr, diffusiondet"),
         ("+multirun=nothing", "Choose from branches"),
         ("branch.name=finetune", "Make it with branch=finetune"),
         ("-m hydra/launcher=joblib", "Use hydra/launcher=slurm"),

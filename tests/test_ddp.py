@@ -69,9 +69,8 @@ def fail_in_a_helper(rank):
 def test_the_processes_share_labels_and_weights_but_not_images(plan):
     planned = plan("train.devices=2", "threshold.score=0.001", "branch.rounds=2")
     rounds = planned.final.model_copy(update={"parent": None})
-    place = stages.Workplace(
-        fetch(planned.config.detector.weights), planned.task.support.images, (), planned.store, 9, 9
-    )
+    base = fetch(planned.config.detector.weights)
+    place = stages.Workplace(base, planned.task.support.images, (), (), planned.store, 9, False, 9)
     with Team(2, planned.compute) as team:
         first, second = team.run(train_and_tell, rounds, place)
         with pytest.raises(UserError, match="helper's own words"):

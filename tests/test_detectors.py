@@ -1,29 +1,29 @@
 """The contract that every option in conf/detector/ keeps, on a tiny model of its architecture."""
 
+import re
 import shutil
+from dataclasses import replace
 
+import PIL.Image
 import pytest
 import tiny
 import torch
-from safetensors.torch import load_file, save_file
 
+from gipl.cli import main
 from gipl.detectors.tensors import Example
-from gipl.detectors.views import View, Viewer
+from gipl.detectors.views import View, Viewer, resized
 from gipl.errors import UserError
 from gipl.runs.specs import Adapters
-from gipl.runs.weights import fetch
 from gipl.training.lora import add_adapters
-from gipl.training.model_files import load_detector
+
+# DiffusionDet pools only boxes of over 112 pixels from these.
+FOR_LARGE_BOXES = r"pyramid\.layer_blocks\.[123]"
 
 
-@pytest.fixture
-def build(plan, detector):
-    def built(*overrides, saved=None):
-        planned = plan("branch=finetune", *overrides, detector=detector)
-        model = load_detector(planned.model, fetch(planned.config.detector.weights), planned.compute, saved)
-        return model, planned
-
-    return built
+@pytest.fixture(params=["owlvit", "detr", "grounding_dino", "glip", "diffusiondet"])
+def detector(request):
+    """One of each architecture, where a variant has nothing of its own to test."""
+    return request.param
 
 
 def example(model, objects):
@@ -47,37 +47,35 @@ def moved(before, after):
 
 
 @pytest.mark.parametrize("counts", [(0, 0), (0, 3), (200, 1)], ids=["empty", "one empty", "more objects than queries"])
-def test_the_loss_is_finite(build, counts):
-    model, _ = build()
+def test_the_loss_is_finite(build, option, counts):
+    model, _ = build(option)
     total = sum(model.losses([example(model, count) for count in counts]).values())
     assert 0 < total.item() < float("inf")
 
 
-def test_candidates_are_in_original_pixels_and_leave_the_mode_alone(build):
-    model, _ = build()
+def test_candidates_are_in_original_pixels_and_leave_the_mode_alone(build, option):
+    model, _ = build(option)
     pixels = example(model, 0).pixels
     small, large = model.train().candidates(pixels, 120, 90), model.candidates(pixels, 1200, 180)
     assert model.training
-    assert small.scores.shape == (model.candidate_count, 2)
+    assert small.scores.shape == (len(small.boxes), 2)
+    assert 0 < len(small.boxes) == len(small.embeddings) <= model.candidate_count
     assert small.boxes.min() >= 0
     assert (small.boxes[:, 2:] <= torch.tensor([120, 90])).all()
     torch.testing.assert_close(large.boxes, small.boxes * torch.tensor([10, 2, 10, 2]))
 
 
-def test_with_nothing_frozen_every_weight_in_a_group_gets_a_gradient(build):
-    model, planned = build("detector.freeze=[]")
+def test_with_nothing_frozen_every_weight_in_a_group_gets_a_gradient(build, option):
+    model, planned = build(option, "detector.freeze=[]")
     model.prepare_to_train(planned.final.recipe)
     sum(model.losses([example(model, 3)]).values()).backward()
     assert [name for name, group, parameter in model.weights() if (group is None) != (parameter.grad is None)] == []
 
 
-@pytest.mark.parametrize(
-    ("overrides", "frozen"),
-    [([], {"backbone", "text"}), (["detector.freeze=[]"], set()), (["detector.freeze=head"], {"head"})],
-)
-def test_freeze_decides_what_trains(build, train, detector, overrides, frozen):
-    run = train("branch=finetune", *overrides, detector=detector)
-    before, after = build()[0], build(saved=run / "model")[0]
+@pytest.mark.parametrize("frozen", [{"backbone", "text"}, set(), {"head"}], ids=["towers", "nothing", "head"])
+def test_freeze_decides_what_trains(build, train, detector, frozen):
+    run = train("branch=finetune", f"detector.freeze=[{','.join(frozen)}]", detector=detector)
+    before, after = build(detector)[0], build(detector, saved=run / "model")[0]
     assert set(moved(before, after).values()) == set(after.groups) - frozen
     result = tiny.read(run / "result.json")
     trained = [value.numel() for group, value in weights(after).values() if group and group not in frozen]
@@ -85,8 +83,9 @@ def test_freeze_decides_what_trains(build, train, detector, overrides, frozen):
     assert result["total_weights"] == sum(parameter.numel() for parameter in after.parameters())
 
 
+@pytest.mark.parametrize("detector", ["owlvit", "detr", "glip"])
 def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, train, detector):
-    model, _ = build()
+    model, _ = build(detector)
     calls = []
 
     def backbone(pixels):
@@ -97,7 +96,7 @@ def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, tra
     for view in (View(), View(horizontal=True), View()):
         torch.testing.assert_close(model.backbone_features(backbone, view.pixels(pixels))[0], view.pixels(pixels) / 255)
     assert len(calls) == 2
-    trained, _ = build(saved=train("branch=finetune", "detector.freeze=[]", detector=detector) / "model")
+    trained, _ = build(detector, saved=train("branch=finetune", "detector.freeze=[]", detector=detector) / "model")
     add_adapters(model, Adapters(rank=2, alpha=2, parts=("backbone",)))
     for changed in (trained, model):
         changed.backbone_features(backbone, pixels)
@@ -105,12 +104,13 @@ def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, tra
 
 
 @pytest.mark.parametrize("mode", ["direct", "after_finetune"])
-def test_under_lora_only_adapters_and_class_layers_change(build, train, detector, mode):
-    run = train("branch=finetune", "lora.rank=4", f"lora={mode}", detector=detector)
-    before, _ = build(saved=next(run.parent.glob("stages/finetune-*"), None))
-    after, _ = build(saved=run / "model")
+def test_under_lora_only_adapters_and_class_layers_change(build, train, option, mode):
+    run = train("branch=finetune", "lora.rank=4", f"lora={mode}", detector=option)
+    before, _ = build(option, saved=next(run.parent.glob("stages/finetune-*"), None))
+    after, _ = build(option, saved=run / "model")
     assert set(moved(before, after).values()) == {"classes"}
-    assert all(value.any() for name, (_, value) in weights(after).items() if ".lora_B." in name)
+    unmoved = [name for name, (_, value) in weights(after).items() if ".lora_B." in name and not value.any()]
+    assert [name for name in unmoved if not re.search(FOR_LARGE_BOXES, name)] == []
 
     result = tiny.read(run / "result.json")
     sizes = {
@@ -124,13 +124,14 @@ def test_under_lora_only_adapters_and_class_layers_change(build, train, detector
 def test_lora_can_train_a_whole_part_beside_its_adapters(build, train, detector):
     overrides = ("lora.rank=2", "lora=direct", "detector.lora_parts=backbone", "lora.also_train=head")
     run = train("branch=finetune", *overrides, detector=detector)
-    assert set(moved(build()[0], build(saved=run / "model")[0]).values()) == {"head", "classes"}
+    assert set(moved(build(detector)[0], build(detector, saved=run / "model")[0]).values()) == {"head", "classes"}
 
 
-def test_every_adapter_of_every_part_gets_a_gradient(build):
-    model, planned = build("lora.rank=4", "lora=direct", "detector.lora_parts=[backbone,text,head]")
+def test_every_adapter_of_every_part_gets_a_gradient(build, option):
+    model, planned = build(option, "lora.rank=4", "lora=direct", "detector.lora_parts=[backbone,text,head]")
     add_adapters(model, planned.final.adapters)
     model.prepare_to_train(planned.final.recipe)
+    model.eval()  # or a whole block may be dropped from a step
     optimizer = model.configure_optimizers()["optimizer"]
     for _ in range(2):  # A has a gradient once B has left zero
         optimizer.zero_grad()
@@ -138,7 +139,7 @@ def test_every_adapter_of_every_part_gets_a_gradient(build):
         optimizer.step()
     gradients = {name: parameter.grad for name, group, parameter in model.weights() if group == "adapters"}
     assert all(any(name.startswith(model.groups[part]) for name in gradients) for part in planned.config.detector.parts)
-    assert [name for name, gradient in gradients.items() if not gradient.any()] == []
+    assert [name for name, one in gradients.items() if not one.any() and not re.search(FOR_LARGE_BOXES, name)] == []
 
 
 def test_rank_32_has_8_times_the_adapter_weights_of_rank_4(train, detector):
@@ -157,37 +158,87 @@ def test_an_adapter_without_a_gradient_is_an_error(tiny_run, refusal, monkeypatc
     assert "text_model" in said  # its output is computed once, with no gradient
 
 
-@pytest.mark.parametrize("fault", ["missing", "unexpected", "of another shape"])
-def test_a_pretrained_weight_that_does_not_load_is_an_error(build, tiny_weights, detector, fault):
-    folder = shutil.copytree(tiny_weights(detector), "weights")
-    tensors = load_file("weights/model.safetensors")
-    name = next(name for name in tensors if "box" in name)
-    if fault == "missing":
-        del tensors[name]
-    else:
-        tensors["stray" if fault == "unexpected" else name] = torch.zeros(3)
-    save_file(tensors, "weights/model.safetensors", {"format": "pt"})
-    with pytest.raises(UserError, match=f"{fault}: "):
-        build(f"detector.weights={folder}")
+@pytest.mark.parametrize("shape", [(40, 200), (3000, 9), (1, 1)], ids=["tall", "sliver", "dot"])
+def test_an_image_of_any_shape_gets_the_same_boxes_every_time(build, option, shape):
+    model, _ = build(option)
+    pixels = resized(PIL.Image.effect_noise(shape, 50).convert("RGB"), model)
+    first, second = (model.candidates(pixels, 10 * shape[0], 10 * shape[1]) for _ in range(2))
+    assert first.boxes.equal(second.boxes)
+    assert first.scores.equal(second.scores)
 
 
-def test_pickled_weights_are_refused(build, tiny_weights, detector, tmp_path):
-    folder = shutil.copytree(tiny_weights(detector), tmp_path / "weights")
-    (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
-    with pytest.raises(UserError, match="Pickled weights are never loaded"):
-        build(f"detector.weights={folder}")
+def test_the_gradient_on_a_narrow_image_holds_no_garbage(build, detector):
+    def gradient_norm(precision):
+        torch.manual_seed(0)
+        model, planned = build(detector, "detector.freeze=[]", f"train.precision={precision}")
+        model.prepare_to_train(planned.final.recipe)
+        narrow = resized(PIL.Image.new("RGB", (20, 200), "red"), model)
+        sum(model.eval().losses([replace(example(model, 3), pixels=narrow)]).values()).backward()
+        return torch.nn.utils.get_total_norm([p.grad for p in model.parameters() if p.grad is not None])
+
+    assert 0.2 < gradient_norm("auto") / gradient_norm("float32") < 5
 
 
-def test_the_weights_of_another_detector_are_refused(tiny_run, tiny_weights, refusal):
-    assert "of type detr, not owlvit" in refusal("train", *tiny_run(f"detector.weights={tiny_weights('detr')}"))
+def test_weights_that_are_not_finite_are_reported_and_crash_nothing(build, detector):
+    model, _ = build(detector, "detector.freeze=[]")
+    for _, group, parameter in model.weights():
+        if group == "head":
+            parameter.data.fill_(torch.nan)
+    with pytest.raises(UserError, match="diverged"):
+        model.candidates(example(model, 0).pixels, 120, 90)
+
+
+def test_a_round_trains_on_pseudo_boxes_and_its_saved_model_predicts_the_same(train, data, option):
+    run = train("threshold.score=0.0001", "branch.rounds=1", "augment=ets", "train.steps=2", detector=option)
+    assert tiny.read(run / "result.json")["rounds"][0]["pseudo_boxes"] > 0
+    main(["predict", str(shutil.copytree(run, "copy")), str(data / "test"), "--out", "again", "--min-score", "0"])
+    own, again = tiny.read(run / "predictions.json"), tiny.read("again/predictions.json")["annotations"]
+    assert [(box["bbox"], box["score"]) for box in own] == [(box["bbox"], box["score"]) for box in again] != []
+
+
+def test_an_ignored_region_is_not_taught_as_background(build, option):
+    model, _ = build(option)
+    ignored = replace(example(model, 0), ignored=torch.tensor([[0.0, 0.0, 1.0, 1.0]]))
+    losses = []
+    for one in (example(model, 0), ignored):
+        torch.manual_seed(0)
+        losses.append(model.losses([one])["class"])
+    assert losses[1] < losses[0] / 2
+
+
+def test_checkpointing_keeps_fewer_activations_and_changes_no_gradient(build, detector):
+    def step(saving):
+        torch.manual_seed(0)
+        (model, planned), kept = build(detector, "detector.freeze=[]"), []
+        if saving:
+            model.save_memory()
+        model.prepare_to_train(planned.final.recipe)
+        with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.numel()) or one, lambda one: one):
+            loss = sum(model.losses([example(model, 3)]).values())
+        loss.backward()
+        return sum(kept), [parameter.grad for parameter in model.parameters()]
+
+    (plain, gradients), (saving, same) = step(False), step(True)
+    assert saving < 0.9 * plain
+    torch.testing.assert_close(gradients, same)
+
+
+def test_a_frozen_tower_has_no_dropout(build, detector):
+    model, planned = build(detector, "detector.freeze=[backbone,text]")
+    model.prepare_to_train(planned.final.recipe)
+    modes = {
+        part: {layer.training for name, layer in model.named_modules() if name.startswith(model.groups[part])}
+        for part in planned.config.detector.parts
+    }
+    assert modes == {part: {part == "head"} for part in modes}
 
 
 def test_a_prompt_past_the_text_limit_is_never_cut(tiny_run, refusal):
     assert "class red_square" in refusal("train", *tiny_run(f"++dataset.prompts.red_square={'very ' * 20}red"))
 
 
-def test_a_mirrored_view_is_mapped_back_onto_the_image(build):
-    model, planned = build()
+def test_a_mirrored_view_is_mapped_back_onto_the_image(build, detector):
+    model, planned = build(detector)
     image, viewer, view = planned.task.scored.images[0], Viewer(model), View(horizontal=True)
     raw = model.candidates(viewer.pixels(image, view), image.width, image.height)
     torch.testing.assert_close(viewer.candidates(image, view).boxes[:, 0], image.width - raw.boxes[:, 2])

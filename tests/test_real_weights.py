@@ -29,14 +29,14 @@ def ours_and_inputs(config, detector):
     plan, base = plan_run(settings, Tasks().load(settings)), fetch(settings.detector.weights)
     model, image = load_detector(plan.model, base, plan.compute).eval(), plan.task.scored.images[0]
     text = {"text": [list(plan.model.prompts)]} if plan.model.prompts else {}
-    inputs = AutoProcessor.from_pretrained(base.folder)(images=PIL.Image.open(image.path), return_tensors="pt", **text)
+    inputs = AutoProcessor.from_pretrained(base.path)(images=PIL.Image.open(image.path), return_tensors="pt", **text)
     return model, Viewer(model).pixels(image, View()), inputs
 
 
 @torch.no_grad()
 def test_owlvit_computes_what_transformers_does(config):
     model, pixels, inputs = ours_and_inputs(config, "owlvit")
-    stock = OwlViTForObjectDetection.from_pretrained(model.base.folder)
+    stock = OwlViTForObjectDetection.from_pretrained(model.base.path)
     mean, spread = (torch.tensor(values)[:, None, None] for values in (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
     assert ((pixels / 255 - mean) / spread - inputs["pixel_values"]).abs().mean() < 0.005  # two bicubic resizers
     expected = stock(**{**inputs, "pixel_values": ((pixels / 255 - mean) / spread)[None]})
@@ -50,7 +50,7 @@ def test_detr_computes_the_boxes_that_transformers_does(config):
     model, pixels, inputs = ours_and_inputs(config, "detr")
     assert abs(pixels.shape[2] - inputs["pixel_values"].shape[3]) <= 16
     mean, spread = (torch.tensor(values)[:, None, None] for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
-    expected = DetrForObjectDetection.from_pretrained(model.base.folder)(((pixels / 255 - mean) / spread)[None])
+    expected = DetrForObjectDetection.from_pretrained(model.base.path)(((pixels / 255 - mean) / spread)[None])
     boxes = box_convert(expected.pred_boxes[0], "cxcywh", "xyxy")
     torch.testing.assert_close(model.propose(pixels).boxes, boxes, atol=1e-4, rtol=0)
     assert len(model(pixels)[0]) == 6  # a loss on each decoder layer

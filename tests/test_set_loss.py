@@ -3,7 +3,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gipl.detectors.set_loss import match, set_loss
+from gipl.detectors.set_loss import class_cost, hungarian, set_loss
 from gipl.detectors.tensors import Candidates, Example
 from gipl.detectors.views import views_of
 

@@ -1,5 +1,9 @@
 # @package _global_
 # Damage to cars.
+defaults:
+  - override /detector: grounding_dino_base
+  - override /augment: ets
+
 dataset:
   name: cardd
   format: coco

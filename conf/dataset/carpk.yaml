@@ -1,5 +1,8 @@
 # @package _global_
 # Car parks from a drone. For the challenge's copy, with its K_shot files, add shot=file.
+defaults:
+  - override /detector: glip_large
+
 dataset:
   name: carpk
   format: carpk

@@ -1,6 +1,7 @@
 # @package _global_
 # Satellite images of 800 px.
 defaults:
+  - override /detector: diffusiondet
   - override /branch: finetune
 
 dataset:
@@ -26,3 +27,10 @@ dataset:
 
 shots: 5
 shot: image
+
+select:
+  split: val
+  images: 200
+
+eval:
+  max_detections: 300

@@ -1,6 +1,7 @@
 # @package _global_
 # Large aerial images. The test labels are withheld, so the scores are on val.
 defaults:
+  - override /detector: diffusiondet
   - override /branch: finetune
 
 dataset:
@@ -22,3 +23,10 @@ dataset:
 
 shots: 5
 shot: image
+
+select:
+  split: train
+  images: 50  # each is about ten tiles
+
+eval:
+  max_detections: 300

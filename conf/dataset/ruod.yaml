@@ -1,5 +1,9 @@
 # @package _global_
 # Underwater scenes.
+defaults:
+  - override /detector: grounding_dino_base
+  - override /augment: ets
+
 dataset:
   name: ruod
   format: coco

@@ -5,6 +5,7 @@ prompt: null  # closed-set: it reads no text
 image_size: 800
 nms: 0.5
 
+parts: [backbone, head]
 freeze: [backbone]
 lora_parts: [head]
 

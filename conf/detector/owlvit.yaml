@@ -5,6 +5,7 @@ prompt: a photo of a {}
 image_size: 768
 nms: 0.5
 
+parts: [backbone, text, head]
 freeze: [backbone, text]
 lora_parts: [backbone, head]
 

@@ -1,8 +1,9 @@
 """Which settings can affect a run. One that affects no run of a command is a mistake, not a no-op."""
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
-from gipl.config.schema import Config, Part
+from gipl.config.schema import Config, Option, Part
 from gipl.errors import UserError
 
 RECIPE = [
@@ -12,6 +13,7 @@ RECIPE = [
         *("lr", "backbone_lr", "class_lr", "lora_lr"),
     )
 ]
+TRAINING = ["augment", "train.steps", "train.save_every", "train.accumulate", "train.checkpointing"]
 POOL = ["dataset.unlabelled", "dataset.max_unlabelled"]
 WANDB = [f"logger.{key}" for key in ("project", "entity", "group", "offline")]
 
@@ -30,7 +32,15 @@ def idle_settings(config: Config) -> dict[str, str]:
     direct = has_lora and config.lora.name == "direct"
     trained = {*(() if direct else trained_parts(config, False)), *(trained_parts(config, True) if has_lora else ())}
     rules = [
-        (not config.trains, [*RECIPE, "train.steps", "train.save_every"], "branch=zero_shot trains nothing"),
+        (not config.trains, [*RECIPE, *TRAINING], "branch=zero_shot trains nothing"),
+        (not config.fine_tunes, ["select"], "only the plain fine-tune chooses a checkpoint, and this run has none"),
+        (not config.select.split, ["select.images", "select.checkpoints"], "select.split is not set"),
+        (
+            True,
+            [f"detector.{option}" for option in get_args(Option) if option not in config.detector.options],
+            f"{config.detector.name} does not read it",
+        ),
+        (config.detector.sampling_steps == 1, ["detector.pool_last_step"], "there is only one sampling step"),
         (
             config.branch.name != "pseudo",
             ["threshold", "branch.rounds", *POOL],
@@ -43,6 +53,7 @@ def idle_settings(config: Config) -> dict[str, str]:
         (dataset.format != "dota", ["dataset.version"], "only DOTA has versions"),
         (config.logger.name != "wandb", WANDB, "only logger=wandb uses it"),
         (direct, ["detector.freeze"], "under lora=direct, lora.also_train says what else trains"),
+        ("head" not in config.detector.parts, ["detector.lr"], "its head is new, and trains at detector.class_lr"),
         ("head" not in trained, ["detector.lr"], "the head is frozen (see detector.freeze and lora.also_train)"),
         (
             not trained & {"backbone", "text"},

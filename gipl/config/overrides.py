@@ -77,6 +77,8 @@ def typed_settings(overrides: Sequence[str]) -> dict[str, str]:
             raise UserError(unknown_key(key))
         elif key.endswith(".name"):
             raise UserError(f"{key} only records a choice. Make it with {override.replace('.name', '', 1)}.")
+        elif key in ("detector.parts", "detector.options"):
+            raise UserError(f"{key} only describes the detector. Remove {override}.")
         typed[key] = override
     return typed
 

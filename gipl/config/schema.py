@@ -26,10 +26,12 @@ Count = Annotated[int, Field(ge=1, strict=True)]
 Natural = Annotated[int, Field(ge=0, strict=True)]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(gt=0, le=1)]
+Share = Annotated[float, Field(ge=0, le=1)]
 Text = Annotated[str, Field(min_length=1)]
 
 Part = Literal["backbone", "text", "head"]
 Parts = Annotated[tuple[Part, ...], AS_LIST, AS_SET]
+Option = Literal["proposals", "sampling_steps", "pool_last_step"]  # the settings that only some detectors read
 Flip = Literal["horizontal", "vertical"]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "float32", "bfloat16"]
@@ -69,9 +71,15 @@ class DetectorConfig(Frozen):
     name: Text
     target: Target = Field(alias="_target_")
     weights: Text
+    vocabulary: Text | None
     prompt: Text | None
-    image_size: Annotated[int, Field(ge=32, le=4096, multiple_of=32)]
+    image_size: Annotated[int, Field(ge=32, le=4096)]
     nms: Fraction
+    options: tuple[Option, ...]
+    proposals: Annotated[Count, Field(le=10_000)]
+    sampling_steps: Annotated[Count, Field(le=100)]
+    pool_last_step: bool
+    parts: Parts
     freeze: Parts
     lora_parts: Parts
     batch_size: Count
@@ -88,10 +96,6 @@ class DetectorConfig(Frozen):
     @property
     def open_vocabulary(self) -> bool:
         return self.prompt is not None
-
-    @property
-    def parts(self) -> tuple[Part, ...]:
-        return ("backbone", "head", "text") if self.open_vocabulary else ("backbone", "head")
 
 
 class BranchConfig(Frozen):
@@ -119,6 +123,20 @@ class LoraConfig(Frozen):
     also_train: Parts
 
 
+class Augment(Frozen):
+    """The share of training images that each change is made to."""
+
+    mosaic: Share
+    colour: Share
+    mixup: Share
+    crop: Share
+    shrink: Share
+
+
+class AugmentConfig(Augment):
+    name: Text
+
+
 class LoggerConfig(Frozen):
     name: Literal["csv", "wandb"]
     project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]  # W&B's own rule
@@ -131,8 +149,16 @@ class TrainConfig(Frozen):
     steps: Count | None
     device: Device
     devices: Annotated[Count, Field(le=64)]
+    accumulate: Count
+    checkpointing: bool
     precision: Precision
     save_every: Annotated[float, Field(ge=0)]
+
+
+class SelectConfig(Frozen):
+    split: Literal["train", "val"] | None
+    images: Count
+    checkpoints: Annotated[Count, Field(le=100)]
 
 
 class EvalConfig(Frozen):
@@ -147,8 +173,10 @@ class Config(Frozen):
     branch: BranchConfig
     threshold: ThresholdConfig
     lora: LoraConfig
+    augment: AugmentConfig
     logger: LoggerConfig
     train: TrainConfig
+    select: SelectConfig
     eval: EvalConfig
     shots: Count | Literal["all"]
     shot: Literal["instance", "image", "file"]
@@ -177,6 +205,12 @@ class Config(Frozen):
         }
         return tuple(name for name in exists if exists[name] and name in self.eval.baselines)
 
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether it has a first stage on the given boxes alone, which threshold=auto replaces with a warm-up."""
+        warms_up = self.branch.name == "pseudo" and self.threshold.name == "auto"
+        return self.trains and (not warms_up or "finetune" in self.baselines)
+
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         detector = self.detector
@@ -196,10 +230,16 @@ class Config(Frozen):
             raise UserError("threshold=paper needs a number in threshold.score. To do without, use threshold=auto.")
         if self.lora.rank and not set(detector.lora_parts) & set(detector.parts):
             raise UserError(f"detector.lora_parts leaves nothing to adapt. Choose from {', '.join(detector.parts)}.")
-        if self.trains and detector.batch_size % self.train.devices:
+        if self.trains and detector.batch_size % (shares := self.train.devices * self.train.accumulate):
+            sharers = [f"train.{key}={n}" for key in ("devices", "accumulate") if (n := getattr(self.train, key)) > 1]
             raise UserError(
-                f"train.devices={self.train.devices} cannot share a batch of {detector.batch_size} images evenly. "
-                f"Set detector.batch_size to a multiple of {self.train.devices}."
+                f"{' with '.join(sharers)} cannot share a batch of {detector.batch_size} images evenly. "
+                f"Set detector.batch_size to a multiple of {shares}."
+            )
+        if "://" in detector.weights and not set(detector.weights).isdisjoint("@?"):
+            raise UserError(
+                "detector.weights is an address with a login or a query, which would be saved with every run. "
+                "Download the file yourself, and give its path."
             )
         if detector.prompt is not None and "{}" not in detector.prompt:
             raise UserError("detector.prompt needs {} where the class goes: \"detector.prompt='a photo of a {}'\".")

@@ -5,22 +5,16 @@ from pathlib import Path
 
 from gipl.config.schema import Config
 from gipl.data.images import find_images
-from gipl.data.records import Dataset, Image, Images, Split
-from gipl.data.shots import dice_for
+from gipl.data.records import Dataset, Images, Split
+from gipl.data.shots import draw_apart
 from gipl.errors import UserError
-from gipl.files import file_digest
 from gipl.terminal import counted
 
 
 def draw_pool(config: Config, offered: Images, support: Split, scored: Split) -> tuple[Images, list[str]]:
     """A seeded draw of the pool, and notes on it. No image of the support set or the score is in it."""
     wanted, most = config.dataset.unlabelled, config.dataset.max_unlabelled
-    taken = {file_digest(image.path) for image in (*support.images, *(scored.images if scored.labelled else ()))}
-    pool: list[Image] = []
-    for image in sorted(offered, key=lambda image: dice_for(config.seed, "pool", image).random()):
-        if len(pool) < most and (content := file_digest(image.path)) not in taken:
-            taken.add(content)
-            pool.append(image)
+    pool = draw_apart(offered, most, config.seed, "pool", support, scored)
     if not pool:
         raise UserError(
             f"dataset.unlabelled={wanted} has no image besides those that are trained or scored on. "
@@ -29,7 +23,7 @@ def draw_pool(config: Config, offered: Images, support: Split, scored: Split) ->
     reason = "dataset.max_unlabelled" if len(pool) == most else "the others are trained or scored on already"
     part = f" of {len(offered):,} ({reason})" if len(pool) < len(offered) else ""
     note = f"The rounds also label {counted(len(pool), 'unlabelled image')}{part}."
-    return tuple(sorted(pool, key=lambda image: image.name)), [note]
+    return pool, [note]
 
 
 def pool_on_offer(config: Config, dataset: Dataset, support: Split) -> Images | None:

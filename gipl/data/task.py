@@ -11,6 +11,7 @@ from gipl.config.schema import Config
 from gipl.data.dataset import dataset_name, dataset_root, read_dataset
 from gipl.data.pool import draw_pool, pool_on_offer
 from gipl.data.records import Dataset, Image, Images, Split
+from gipl.data.selection import draw_selection
 from gipl.data.shots import draw_shots
 from gipl.data.tiles import Tile, Tiling, cut, windows
 from gipl.errors import UserError, listing, raise_faults
@@ -27,9 +28,11 @@ class Task:
     classes: tuple[str, ...]
     support: Split  # without images for a run that trains nothing
     pool: Images  # images without boxes, which the rounds label too
+    selection: Images  # labelled images on which the fine-tune chooses its checkpoint
     scored: Split  # the images to predict on; there is a score only where they have labels
     scored_name: str
     max_detections: int
+    room: int  # the cap that the most crowded image needs
     tiling: Tiling | None
     tile_store: Path
     digests: dict[Path, str]  # of each image's bytes
@@ -39,6 +42,10 @@ class Task:
     @property
     def labelled_in_rounds(self) -> Images:
         return *self.support.images, *self.pool
+
+    @property
+    def images(self) -> Images:
+        return *self.labelled_in_rounds, *self.selection, *self.scored.images
 
     @cached_property
     def tiles(self) -> list[list[Tile]]:
@@ -74,8 +81,8 @@ class Tasks:
         self._tasks: dict[object, Task] = {}
 
     def load(self, config: Config) -> Task:
-        settings = config.model_dump_json(include={"dataset", "eval", "shots", "shot", "seed", "output_dir"})
-        if (key := (settings, config.branch.name)) not in self._tasks:
+        settings = config.model_dump_json(include={"dataset", "select", "eval", "shots", "shot", "seed", "output_dir"})
+        if (key := (settings, config.branch.name, config.fine_tunes)) not in self._tasks:
             self._tasks[key] = self._load(config)
         return self._tasks[key]
 
@@ -90,19 +97,22 @@ class Tasks:
         scored_name, scored = _scored(dataset, support, config.eval.split)
         offered = pool_on_offer(config, dataset, support) if support else None
         pool, pool_notes = draw_pool(config, offered, support, scored) if support and offered is not None else ((), [])
-        support = support or replace(scored, images=())
+        selection, selection_notes = draw_selection(config, dataset, support, scored) if support else ((), [])
+        support, room = support or replace(scored, images=()), _cap(dataset)
         overlap = (settings.tile or 0) // 5 if settings.tile_overlap is None else settings.tile_overlap
         task = Task(
             name=dataset_name(settings, root),
             classes=dataset.classes,
             support=support,
             pool=pool,
+            selection=selection,
             scored=scored,
             scored_name=scored_name,
-            max_detections=_cap(dataset) if config.eval.max_detections == "auto" else config.eval.max_detections,
+            max_detections=room if config.eval.max_detections == "auto" else config.eval.max_detections,
+            room=room,
             tiling=Tiling(size=settings.tile, overlap=overlap) if settings.tile else None,
             tile_store=Path(config.output_dir).expanduser() / "stages" / "tiles",
-            digests={image.path: file_digest(image.path) for image in (*support.images, *pool, *scored.images)},
+            digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},
             sources={
                 **({"train data": self._source(dataset, _shot_file(config) or "train")} if config.trains else {}),
                 **({"pool": _version(offered)} if offered else {}),
@@ -111,8 +121,10 @@ class Tasks:
         )
         if scored_name not in ("support", "train"):
             _check_apart(task)
-        windows(max(scored.images, key=lambda image: image.width * image.height), task.tiling)  # it refuses too many
-        return replace(task, notes=(*_notes(task, dataset, config), *pool_notes, *dataset.notes))
+        largest = max((*selection, *scored.images), key=lambda image: image.width * image.height)
+        windows(largest, task.tiling)  # it refuses too many
+        drawn = (*pool_notes, *(selection_notes if config.fine_tunes else ()))
+        return replace(task, notes=(*_notes(task, dataset, config), *drawn, *dataset.notes))
 
     def _source(self, dataset: Dataset, name: str) -> str:
         if (key := id(dataset.splits[name])) not in self._sources:

@@ -2,14 +2,19 @@
 
 import hashlib
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from dataclasses import replace
+from functools import partial
+from typing import Any, ClassVar, Self
 
+import PIL.Image
 import torch
 from cachetools import LRUCache
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from gipl.detectors.hardware import Hardware
 from gipl.detectors.tensors import Candidates, Example
@@ -27,12 +32,15 @@ _FEATURES: LRUCache[object, Tensor] = LRUCache(1_500_000_000, getsizeof=lambda f
 
 
 class Detector(LightningModule, ABC):
-    """A subclass builds its network in `__init__`, sets the three attributes and writes three methods."""
+    """A subclass builds its network in `__init__`, sets the attributes and writes three methods."""
 
-    # The prefixes of the parameter names in each group. A parameter in no group is not used, and never trains.
+    # The prefixes of the parameter names in each group. A parameter in no group never trains.
     groups: ClassVar[Mapping[Group, tuple[str, ...]]]
     # A pattern for the whole names of the linear and convolution layers that LoRA may adapt.
     lora_layers: ClassVar[str]
+    # And one for the blocks that `train.checkpointing` computes again, in place of keeping their activations.
+    blocks: ClassVar[str]
+    resampling: ClassVar = PIL.Image.Resampling.BICUBIC
     # The most objects that it can find in one image.
     candidate_count: int
 
@@ -66,7 +74,7 @@ class Detector(LightningModule, ABC):
         visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
         if not (visible.any() and found.boxes.isfinite().all() and found.scores.isfinite().all()):
             raise UserError(f"The model's boxes are empty or not finite, so its training diverged. {LOWER_THE_RATES}")
-        return Candidates(boxes[visible], found.scores.float().cpu()[visible], found.embeddings.float().cpu()[visible])
+        return replace(found, boxes=boxes).rows(visible)
 
     def backbone_features(self, backbone: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
         """`backbone` on pixels from 0 to 1, computed once per input for as long as its weights are as pretrained."""
@@ -80,9 +88,26 @@ class Detector(LightningModule, ABC):
         content = hashlib.sha256(pixels.contiguous().numpy().data).digest()
         key = (self.spec.target, self.base.identity.digest, self.hardware, pixels.shape, content)
         if key not in _FEATURES:
+            was_training = self.training
+            self.eval()  # a feature that is kept must hold no dropout
             with torch.no_grad():
                 _FEATURES[key] = compute()
+            self.train(was_training)
         return _FEATURES[key].float()
+
+    def train(self, mode: bool = True) -> Self:
+        """A tower that is still as pretrained has no dropout, whether or not its output is cached."""
+        super().train(mode)
+        for tower in ("backbone", "text"):
+            if mode and tower in self.groups and self.is_pretrained(tower):
+                for prefix in self.groups[tower]:
+                    self.get_submodule(prefix.removesuffix(".")).eval()
+        return self
+
+    def save_memory(self) -> None:
+        for name, module in self.named_modules():
+            if re.fullmatch(self.blocks, name):
+                module.forward = partial(checkpoint, module.forward, use_reentrant=False)
 
     def is_pretrained(self, group: Group) -> bool:
         return not any(name.startswith(self.groups[group]) for name in self.changed)
@@ -120,7 +145,7 @@ class Detector(LightningModule, ABC):
         nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], self.recipe.clip)
 
     def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch  # pixels whose features are cached never need to move
+        return batch  # each detector moves what it needs
 
     def training_step(self, batch: Sequence[Example]) -> dict[str, Any]:
         """The loss, and what else belongs in its curve."""

@@ -12,15 +12,13 @@ from transformers import DetrForObjectDetection
 from gipl.detectors.base import Detector
 from gipl.detectors.hardware import Hardware
 from gipl.detectors.pretrained import load_network
-from gipl.detectors.set_loss import set_loss
+from gipl.detectors.set_loss import over_layers, set_loss
+from gipl.detectors.sizes import MEAN, STD, STRIDE, scale_for
 from gipl.detectors.tensors import Candidates, Example
 from gipl.errors import UserError
 from gipl.runs.specs import ModelSpec
 from gipl.runs.weights import Pretrained
 
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
-LONG_SIDE = 1333 / 800  # the most that the long side may be, over `image_size`
-STRIDE = 32
 PRIOR = 0.01  # the score at which every class starts
 
 
@@ -39,12 +37,13 @@ class Detr(Detector):
     }
     # The first decoder layer attends to zeros, so adapters on its queries, keys and values would get no gradient.
     lora_layers = r"(?!transformer\.decoder\.layers\.0\.self_attn\.[qkv]_proj).*"
+    blocks = r"(backbone\.model\.(layer\d|.*\.layers)|transformer\.(en|de)coder\.layers)\.\d+"
 
     def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
         super().__init__(spec, base, hardware)
         if spec.prompts:
             raise UserError("DETR is closed-set and reads no prompts. Leave detector.prompt null.")
-        net = load_network(DetrForObjectDetection, base)
+        net = load_network(base, DetrForObjectDetection)
         self.backbone, net.model.backbone = net.model.backbone, _GivenFeatures()
         self.transformer, self.box_layers = net.model, net.bbox_predictor
         self.candidate_count = net.config.num_queries
@@ -53,7 +52,7 @@ class Detr(Detector):
         nn.init.constant_(self.class_layer.bias, torch.tensor(PRIOR).logit().item())
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        scale = self.spec.image_size * min(1 / min(width, height), LONG_SIDE / max(width, height))
+        scale = scale_for(width, height, self.spec.image_size)
         # Whole strides leave few distinct shapes, each of which costs a CPU time and memory to prepare for.
         return STRIDE * max(1, round(width * scale / STRIDE)), STRIDE * max(1, round(height * scale / STRIDE))
 
@@ -61,7 +60,7 @@ class Detr(Detector):
         """The mean over the decoder's layers, each of which is taught to give the answer."""
         logits, boxes, _ = zip(*(self(example.pixels) for example in batch), strict=True)
         layers = [set_loss(*layer, batch) for layer in zip(torch.stack(logits, 1), torch.stack(boxes, 1), strict=True)]
-        return {name: torch.stack([terms[name] for terms in layers]).mean() for name in layers[0]}
+        return over_layers(layers, torch.mean)
 
     def propose(self, pixels: Tensor) -> Candidates:
         logits, boxes, embeddings = self(pixels)

@@ -1,8 +1,11 @@
 """The device and precision that this machine is good at."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
+from torch import Tensor, nn
 
 from gipl.errors import UserError
 from gipl.runs.specs import Compute
@@ -15,6 +18,20 @@ class Hardware:
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+
+def keep_float32(*layers: nn.Module) -> None:
+    """Take these layers, each of one input, out of mixed precision.
+
+    A strided convolution needs it if its input can be one cell wide: in bfloat16, a CPU's gradient is then garbage.
+    """
+
+    def exact(forward: Callable[[Tensor], Tensor], values: Tensor) -> Tensor:
+        with torch.autocast(values.device.type, enabled=False):
+            return forward(values.float())
+
+    for layer in layers:
+        layer.forward = partial(exact, layer.forward)
 
 
 def choose_hardware(compute: Compute) -> Hardware:

@@ -1,4 +1,4 @@
-"""OWL-ViT: a box and an embedding per image patch, scored against the embeddings of the class prompts."""
+"""OWL-ViT and OWLv2: a box and an embedding per image patch, scored against the embeddings of the class prompts."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar
@@ -6,14 +6,16 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize as unit_length
+from torch.nn.functional import pad
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import normalize
-from transformers import CLIPTokenizer, OwlViTForObjectDetection
+from transformers import CLIPTokenizer, Owlv2ForObjectDetection, OwlViTForObjectDetection
 
 from gipl.detectors.base import Detector
 from gipl.detectors.hardware import Hardware
-from gipl.detectors.pretrained import load_network
+from gipl.detectors.pretrained import load_network, load_tokenizer
 from gipl.detectors.set_loss import set_loss
+from gipl.detectors.sizes import extent
 from gipl.detectors.tensors import Candidates, Example
 from gipl.errors import UserError
 from gipl.runs.specs import ModelSpec
@@ -30,20 +32,24 @@ class OwlVit(Detector):
         "classes": ("class_offsets",),
     }
     lora_layers = r".*\.(q_proj|v_proj|dense\d)"
+    blocks = r"net\..*\.encoder\.layers\.\d+"
+    architecture: ClassVar = OwlViTForObjectDetection
 
     def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
         super().__init__(spec, base, hardware)
-        self.net = load_network(OwlViTForObjectDetection, base)
+        self.net = load_network(base, self.architecture)
         self.tokens = _tokenize(spec, base, self.net.config.text_config)
         # Added to the prompts' embeddings, so that a class can move away from what its name means.
         self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.net.config.projection_dim))
         self._pretrained_text: Tensor | None = None
-        patches = spec.image_size // self.net.config.vision_config.patch_size
+        patch = self.net.config.vision_config.patch_size
+        patches = max(1, round(spec.image_size / patch))
+        self.side = patches * patch
         self.candidate_count = patches**2
         self.box_bias = nn.Buffer(self.net.compute_box_bias(patches, patches), persistent=False)
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        return self.spec.image_size, self.spec.image_size  # stretched, as in its pretraining
+        return self.side, self.side  # stretched, as in its pretraining
 
     def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
         logits, boxes, _ = self([example.pixels for example in batch])
@@ -60,10 +66,12 @@ class OwlVit(Detector):
         with self.hardware.autocast():
             offsets = self.net.box_head(features)
         boxes = (offsets.float() + self.box_bias).sigmoid()
-        return logits, box_convert(boxes, "cxcywh", "xyxy"), embeddings
+        shares = torch.stack([extent(pixels) for pixels in images])[:, None].to(self.device) / self.side  # not padding
+        return logits, box_convert(boxes, "cxcywh", "xyxy") / shares, embeddings
 
     def _patch_features(self, pixels: Tensor) -> Tensor:
         tower = self.net.owlvit.vision_model
+        pixels = pad(pixels, (0, self.side - pixels.shape[3], 0, self.side - pixels.shape[2]))
         hidden = tower(pixel_values=normalize(pixels, MEAN, STD), interpolate_pos_encoding=True).last_hidden_state
         hidden = tower.post_layernorm(hidden)
         return self.net.layer_norm(hidden[:, 1:] * hidden[:, :1])
@@ -78,12 +86,24 @@ class OwlVit(Detector):
         return text.detach() if pretrained else text
 
 
+class Owlv2(OwlVit):
+    architecture: ClassVar = Owlv2ForObjectDetection
+
+    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
+        super().__init__(spec, base, hardware)
+        self.net.owlvit = self.net.owlv2  # the same towers, under another name
+        del self.net.owlv2, self.net.objectness_head  # which only picks the boxes to learn from, in its pretraining
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        scale = self.side / max(width, height)  # and then padded to a square, as in its pretraining
+        least = self.side // 8  # a sliver is stretched, or every box would lie in the padding
+        return max(least, round(scale * width)), max(least, round(scale * height))
+
+
 def _tokenize(spec: ModelSpec, base: Pretrained, text_config: Any) -> dict[str, Tensor]:
     if len(spec.prompts) != len(spec.classes):
         raise UserError("OWL-ViT needs a prompt for each class. Leave detector.prompt set.")
-    tokenizer = CLIPTokenizer.from_pretrained(base.folder)
-    if len(tokenizer) < text_config.vocab_size:  # without its files, a tokenizer comes out empty and says nothing
-        raise UserError(f"The weights in {base.folder} lack their tokenizer. Save the processor into that folder too.")
+    tokenizer = load_tokenizer(CLIPTokenizer, base, text_config.vocab_size)
     limit = text_config.max_position_embeddings
     for name, prompt in zip(spec.classes, spec.prompts, strict=True):
         if (length := len(tokenizer(prompt)["input_ids"])) > limit:

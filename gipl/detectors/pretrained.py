@@ -1,43 +1,64 @@
-"""Loading a transformers model so that every weight is accounted for."""
+"""Opening pretrained weights, from transformers' folder or from one checkpoint."""
 
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
+from torch import Tensor
 from transformers.utils.logging import disable_progress_bar
 
-from gipl.errors import UserError, listing
+from gipl.detectors.checkpoints import read_tensors
+from gipl.detectors.layout import check_fit
+from gipl.errors import UserError
 from gipl.files import read_json
 from gipl.runs.weights import Pretrained
 
 UNUSED_BUFFERS = ("num_batches_tracked", "position_ids")  # in published files, but no part of the function
 
 
-def load_network(architecture: Any, base: Pretrained) -> Any:
-    """The network in float32. A weight that is missing, extra or of another shape is an error, never left random."""
-    name, wanted = base.identity.weights, architecture.config_class.model_type
-    found = read_json(base.folder / "config.json").get("model_type")
-    if found != wanted:
+def load_network(base: Pretrained, *architectures: Any) -> Any:
+    """The network in float32, as whichever of the architectures its config names."""
+    name, by_type = base.identity.weights, {one.config_class.model_type: one for one in architectures}
+    if not base.path.is_dir():
+        raise UserError(
+            f"The weights {name} are one file, and this detector needs a hub id or a folder from transformers' "
+            "save_pretrained. Give that, or choose the detector to match."
+        )
+    if (found := read_json(base.path / "config.json").get("model_type")) not in by_type:
+        wanted = " or ".join(by_type)
         raise UserError(f"The weights {name} are a model of type {found}, not {wanted}. Choose the detector to match.")
     disable_progress_bar()
     try:
-        network, report = architecture.from_pretrained(
-            base.folder,
+        network, report = by_type[found].from_pretrained(
+            base.path,
             dtype=torch.float32,
             use_safetensors=True,
             output_loading_info=True,
             ignore_mismatched_sizes=True,
         )
     except (OSError, SafetensorError) as error:
-        raise UserError(f"The weights in {base.folder} cannot be read ({error}). Download them again.") from error
-    faults = [
-        *(f"missing: {key}" for key in report["missing_keys"]),
-        *(f"unexpected: {key}" for key in report["unexpected_keys"] if not key.endswith(UNUSED_BUFFERS)),
-        *(f"of another shape: {key}" for key, *_ in report["mismatched_keys"]),
-    ]
-    if faults:
-        raise UserError(
-            f"The weights {name} do not fit {architecture.__name__}. Use weights saved from that class."
-            f"{listing(sorted(faults), 5)}"
-        )
+        raise UserError(f"The weights in {base.path} cannot be read ({error}). Download them again.") from error
+    check_fit(
+        base,
+        by_type[found].__name__,
+        missing=report["missing_keys"],
+        unexpected=[key for key in report["unexpected_keys"] if not key.endswith(UNUSED_BUFFERS)],
+        misshapen=[key for key, *_ in report["mismatched_keys"]],
+    )
     return network
+
+
+def load_tokenizer(kind: Any, base: Pretrained, words: int) -> Any:
+    tokenizer = kind.from_pretrained(base.path)
+    if len(tokenizer) < words:  # without its files, a tokenizer comes out empty and says nothing
+        raise UserError(f"The weights in {base.path} lack their tokenizer. Save the processor into that folder too.")
+    return tokenizer
+
+
+def read_checkpoint(base: Pretrained) -> dict[str, Tensor]:
+    if base.path.is_dir():
+        raise UserError(
+            f"The weights {base.identity.weights} are a folder, and this detector needs its own checkpoint file. "
+            "Give that file, or choose the detector to match."
+        )
+    return read_tensors(base.path)

@@ -1,11 +1,11 @@
-"""The loss of a detector that predicts a set: one prediction per object, by Hungarian matching. All in float32."""
+"""The loss of a detector that predicts a set of boxes, each matched to one object or to none. All in float32."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
-from torch.nn.functional import logsigmoid
+from torch.nn.functional import logsigmoid, one_hot
 from torchvision.ops import box_convert, generalized_box_iou, generalized_box_iou_loss, sigmoid_focal_loss
 
 from gipl.detectors.tensors import Example, mostly_inside
@@ -13,20 +13,22 @@ from gipl.detectors.tensors import Example, mostly_inside
 WEIGHTS = {"class": 2.0, "l1": 5.0, "giou": 2.0}  # of the loss and of the matching cost
 ALPHA, GAMMA = 0.25, 2.0
 
+Terms = dict[str, Tensor]
+Matcher = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
-def _centred(boxes: Tensor) -> Tensor:
-    return box_convert(boxes, "xyxy", "cxcywh")
 
-
-@torch.no_grad()
-def match(logits: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The indices of the matched predictions, and of their objects. Objects beyond the predictions go unmatched."""
-    logits = logits[:, labels]
+def class_cost(logits: Tensor) -> Tensor:
+    """How much more focal loss each output has as an object than as background."""
     as_object = -ALPHA * (-logits).sigmoid() ** GAMMA * logsigmoid(logits)
-    as_background = -(1 - ALPHA) * logits.sigmoid() ** GAMMA * logsigmoid(-logits)
+    return as_object + (1 - ALPHA) * logits.sigmoid() ** GAMMA * logsigmoid(-logits)
+
+
+def hungarian(costs: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """The indices of the matched predictions, and of their objects. Objects beyond the predictions go unmatched."""
+    centred, true_centred = (box_convert(corners, "xyxy", "cxcywh") for corners in (boxes, true_boxes))
     cost = (
-        WEIGHTS["class"] * (as_object - as_background)
-        + WEIGHTS["l1"] * torch.cdist(_centred(boxes), _centred(true_boxes), p=1)
+        WEIGHTS["class"] * costs[:, labels]
+        + WEIGHTS["l1"] * torch.cdist(centred, true_centred, p=1)
         - WEIGHTS["giou"] * generalized_box_iou(boxes, true_boxes)
     )
     # A diverged model is reported by its loss, which says more than the solver would.
@@ -34,23 +36,45 @@ def match(logits: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> 
     return torch.as_tensor(rows, device=boxes.device), torch.as_tensor(columns, device=boxes.device)
 
 
-def set_loss(logits: Sequence[Tensor], boxes: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
-    """Weighted focal, L1 and GIoU terms per matched object, from each image's N x C logits and N x 4 xyxy boxes."""
+def class_loss(logits: Tensor, boxes: Tensor, rows: Tensor, wanted: Tensor, ignored: Tensor) -> Tensor:
+    """The summed focal loss. `rows` are taught `wanted`, and the others background unless their box is ignored."""
+    targets = torch.zeros_like(logits)
+    targets[rows] = wanted
+    taught = ~mostly_inside(boxes.detach().clamp(0, 1), ignored)
+    taught[rows] = True
+    return sigmoid_focal_loss(logits[taught], targets[taught], ALPHA, GAMMA, "sum")
+
+
+def set_loss(
+    logits: Sequence[Tensor] | Tensor,
+    boxes: Sequence[Tensor] | Tensor,
+    batch: Sequence[Example],
+    owned: Sequence[Tensor] | None = None,
+    matcher: Matcher = hungarian,
+    l1_of: str = "cxcywh",
+) -> Terms:
+    """Weighted focal, L1 and GIoU terms per match, from each image's logits and xyxy boxes.
+
+    There is a logit for each class, unless `owned` says for each image which of its logits each class owns.
+    """
     terms: dict[str, list[Tensor]] = {name: [] for name in WEIGHTS}
     matched = 0
-    for image_logits, image_boxes, example in zip(logits, boxes, batch, strict=True):
-        image_logits, image_boxes = image_logits.float(), image_boxes.float()
-        true_boxes, labels, ignored = (
-            t.to(image_boxes.device) for t in (example.boxes, example.labels, example.ignored)
-        )
-        rows, columns = match(image_logits, image_boxes, true_boxes, labels)
+    for index, (own_logits, own_boxes, example) in enumerate(zip(logits, boxes, batch, strict=True)):
+        own_logits, own_boxes, example = own_logits.float(), own_boxes.float(), example.on(own_boxes.device)
+        with torch.no_grad():
+            costs = class_cost(own_logits)
+            if owned:
+                costs = costs @ owned[index].T / owned[index].sum(dim=1)
+            rows, columns = matcher(costs, own_boxes, example.boxes, example.labels)
         matched += len(rows)
 
-        targets = torch.zeros_like(image_logits)
-        targets[rows, labels[columns]] = 1
-        taught = ~mostly_inside(image_boxes.detach().clamp(0, 1), ignored)
-        taught[rows] = True
-        terms["class"].append(sigmoid_focal_loss(image_logits[taught], targets[taught], ALPHA, GAMMA, "sum"))
-        terms["l1"].append((_centred(image_boxes[rows]) - _centred(true_boxes[columns])).abs().sum())
-        terms["giou"].append(generalized_box_iou_loss(image_boxes[rows], true_boxes[columns], "sum"))
+        labels, pairs = example.labels[columns], (own_boxes[rows], example.boxes[columns])
+        wanted = owned[index][labels] if owned else one_hot(labels, own_logits.shape[1]).float()
+        terms["class"].append(class_loss(own_logits, own_boxes, rows, wanted, example.ignored))
+        terms["l1"].append(torch.sub(*(box_convert(corners, "xyxy", l1_of) for corners in pairs)).abs().sum())
+        terms["giou"].append(generalized_box_iou_loss(*pairs, "sum", eps=1e-12))  # the boxes are fractions, and small
     return {name: WEIGHTS[name] * torch.stack(values).sum() / max(matched, 1) for name, values in terms.items()}
+
+
+def over_layers(layers: Sequence[Terms], reduce: Callable[[Tensor], Tensor]) -> Terms:
+    return {name: reduce(torch.stack([terms[name] for terms in layers])) for name in WEIGHTS}

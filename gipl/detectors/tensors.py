@@ -1,6 +1,6 @@
 """What goes into a detector and what comes out. Ids never do."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -21,6 +21,11 @@ class Example:
     labels: Tensor
     ignored: Tensor  # regions in which a prediction is not taught as background
 
+    def on(self, device: torch.device) -> "Example":
+        """With its labels there. Pixels whose features are cached never need to move."""
+        moved = {name: getattr(self, name).to(device) for name in ("boxes", "labels", "ignored")}
+        return replace(self, **moved)
+
 
 @dataclass
 class Candidates:
@@ -29,15 +34,23 @@ class Candidates:
     boxes: Tensor  # N x 4, xyxy
     scores: Tensor  # N x classes, from 0 to 1
     embeddings: Tensor  # N x D: what the class layers see of each box
+    reported: Tensor | None = None  # N x classes: the pairs that may be detections, where the detector has a rule
+    unclipped: Tensor | None = None  # the boxes that suppression compares, if not `boxes`
+
+    def rows(self, kept: Tensor) -> "Candidates":
+        return replace(self, **{name: part.cpu()[kept] for name, part in vars(self).items() if part is not None})
 
     def detections(self, nms: float, most: int) -> tuple[Box, ...]:
         """The best boxes after class-wise suppression, best first."""
         classes = self.scores.shape[1]
-        scores, order = self.scores.flatten().sort(descending=True, stable=True)
-        scores, order = scores[: most * PAIRS_PER_DETECTION], order[: most * PAIRS_PER_DETECTION]
-        boxes, labels = self.boxes[order // classes], order % classes
-        kept = batched_nms(boxes, scores, labels, nms).sort().values[:most]
-        return as_records(boxes[kept], labels[kept], scores[kept])
+        scores = self.scores if self.reported is None else self.scores * self.reported
+        scores, order = scores.flatten().sort(descending=True, stable=True)
+        order = order[scores > 0][: most * PAIRS_PER_DETECTION if self.reported is None else None]
+        scores, rows, labels = scores[: len(order)], order // classes, order % classes
+        compared = self.boxes if self.unclipped is None else self.unclipped
+        # It sets the classes apart by shifting their boxes, which works only for boxes that start at 0 or later.
+        kept = batched_nms(compared[rows] - compared.min().clamp(max=0), scores, labels, nms).sort().values[:most]
+        return as_records(self.boxes[rows[kept]], labels[kept], scores[kept])
 
 
 def as_records(boxes: Tensor, labels: Tensor, scores: Tensor, ignore: bool = False) -> tuple[Box, ...]:

@@ -43,7 +43,7 @@ def views_of(flips: Sequence[Flip]) -> list[View]:
 
 
 def resized(picture: PIL.Image.Image, detector: Detector) -> Tensor:
-    return pil_to_tensor(picture.resize(detector.input_size(*picture.size), PIL.Image.Resampling.BICUBIC)).contiguous()
+    return pil_to_tensor(picture.resize(detector.input_size(*picture.size), detector.resampling)).contiguous()
 
 
 class Viewer:

@@ -36,12 +36,12 @@ def varying(settings: Sequence[Settings]) -> list[str]:
     keys = dict.fromkeys([*FIRST, *(key for one in settings for key in one)])
     found = []
     for key in keys:
-        group = key.partition(".")[0]
+        group = "dataset" if key.startswith("select.") else key.partition(".")[0]  # which a preset sets
         # What follows a dataset's name in brackets tells its test data apart, and is no choice of the user's.
         pairs = {(one.get(group, "").partition(" (")[0], one[key]) for one in settings if key in one}
         follows = (
             key != group
-            and group in ("dataset", "detector", "branch")
+            and group in ("dataset", "detector", "branch", "augment")
             and len(pairs) == len({choice for choice, _ in pairs})
         )
         if len({value for _, value in pairs}) > 1 and not follows:

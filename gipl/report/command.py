@@ -13,12 +13,13 @@ from gipl.report.latex import write_latex
 from gipl.report.methods import Methods, spelled
 from gipl.report.page import write_page
 from gipl.report.plots import Chart, save_chart
+from gipl.report.published import published_table
 from gipl.report.spreadsheet import write_csv
 from gipl.report.tables import cell_table, class_table, run_table, text
 from gipl.terminal import command, counted, say, show_table
 
 MOST_CHARTS = 6  # of each kind; the tables hold every figure
-OPTIONAL = ("methods.csv", "lora.csv", "thresholds.csv", "challenge.csv")
+OPTIONAL = ("methods.csv", "lora.csv", "thresholds.csv", "challenge.csv", "published.csv")
 OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("thresholds", "weights") for ending in ("png", "pdf")]
 
 
@@ -31,7 +32,8 @@ def report(output: Path, metric: str, wandb: bool) -> None:
     special = [*views.lora_table(methods, metric), *views.threshold_table(methods, metric)]
     repeats = len(special) == 1 and "shots" not in methods.context and ("zero_shot",) not in branches
     by_method = () if repeats else views.shots_by_method(methods, metric)
-    shown = [*challenge_table(methods, study.newest), *special, *by_method, cell_table(study, metric)]
+    papers = [*challenge_table(methods, study.newest), *special, *published_table(methods)]
+    shown = [*papers, *by_method, cell_table(study, metric)]
     tables = [*shown, *([classes] if (classes := class_table(study)).rows else [])]
     possible = [*views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
     charts = dict(_named(possible, folder))

@@ -1,17 +1,19 @@
 """`model.json`: all that a saved model needs besides its tensors."""
 
 from pathlib import Path
-from typing import Literal
+from typing import Final, Literal
 
 from pydantic import ValidationError
 
 from gipl.config.schema import Count, Fraction, Frozen, Precision
 from gipl.errors import UserError
-from gipl.files import read_json
+from gipl.files import read_json, write_json
 from gipl.runs.specs import Adapters, ModelSpec
 from gipl.runs.weights import BaseIdentity
 
 CARD = "model.json"
+TENSORS: Final = "changes.safetensors"
+EARLIER: Final = "earlier.safetensors"  # the changes of the stage before, where the last left some as they were
 
 
 class Output(Frozen):
@@ -29,8 +31,12 @@ class ModelCard(Frozen):
     model: ModelSpec
     base: BaseIdentity
     adapters: Adapters | None
-    tensors: tuple[str, ...]
+    tensors: dict[Literal["earlier.safetensors", "changes.safetensors"], tuple[str, ...]]  # what to take from each
     output: Output | None  # None for a stage's model
+
+
+def write_card(card: ModelCard, folder: Path) -> None:
+    write_json(folder / CARD, card.model_dump(mode="json"), indent=2)
 
 
 def read_card(folder: Path) -> ModelCard:

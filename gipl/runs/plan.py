@@ -6,13 +6,13 @@ from functools import cached_property
 from pathlib import Path
 
 from gipl.config.effect import trained_parts
-from gipl.config.schema import Config, Frozen
+from gipl.config.schema import Augment, Config, Frozen
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Split
 from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, slug
-from gipl.runs.specs import RESULTS_VERSION, Adapters, Compute, Group, ModelSpec, Recipe, Rounds, Stage
+from gipl.runs.specs import RESULTS_VERSION, Adapters, Compute, Group, ModelSpec, Recipe, Rounds, Selection, Stage
 from gipl.runs.weights import weights_key
 
 # The warm-up of threshold=auto is short and gentle: at the full rates, the box layers overfit the few given boxes.
@@ -69,11 +69,16 @@ class Plan:
         """Whether the run also gets DOTA's own score and files."""
         return "dota" in (self.config.dataset.name, self.config.dataset.format)
 
+    @property
+    def most_predicted(self) -> int:
+        """For each image. DOTA's own score and files know no cap."""
+        return max(self.task.max_detections, self.task.room if self.is_dota else 0)
+
     def score_key(self, stage: Stage | None) -> str:
         """A digest of everything that the scores of the stage's model depend on."""
         model = [self.weights, self.model.model_dump(), self.compute.model_dump(), stage and stage.key]
-        scoring = [self.task.scored_content, self.task.max_detections, self.config.detector.nms, self.is_dota]
-        return digest([RESULTS_VERSION, model, scoring])
+        scoring = [self.task.scored_content, self.task.max_detections, self.config.detector.nms]
+        return digest([RESULTS_VERSION, model, scoring, self.is_dota and self.most_predicted])
 
     def scores_file(self, stage: Stage | None) -> Path:
         return self.store / f"scores-{self.score_key(stage)}.json"
@@ -92,6 +97,9 @@ class Plan:
         if task.sources:  # and to the byte, for a draw that is asked for again
             drawn = digest([task.name, [image.name for image in task.support.images]])
             inputs[f"train data: {drawn}"] = digest([task.digests[image.path] for image in task.support.images])
+        if self.plain and self.plain.selection and config.fine_tunes:
+            drawn = digest([task.name, [image.name for image in task.selection]])
+            inputs[f"selection images: {drawn}"] = self.plain.selection.images
         return Identity(
             dataset=task.name,
             scored=task.scored_content,
@@ -143,6 +151,7 @@ def plan_run(config: Config, task: Task) -> Plan:
         classes=task.classes,
         prompts=class_prompts(task.classes, config.dataset, detector.prompt) if detector.prompt else (),
         image_size=detector.image_size,
+        options={option: getattr(detector, option) for option in detector.options},
         tiling=task.tiling,
     )
     weights = weights_key(detector.weights)
@@ -159,24 +168,26 @@ def plan_run(config: Config, task: Task) -> Plan:
         weights=weights,
         support=task.content(task.support.images),
         recipe=_recipe(config, task, lora=False),
+        selection=_selection(config, task),
         seed=config.seed,
         compute=compute,
     )
     as_lora = {"name": "lora", "recipe": _recipe(config, task, lora=True), "adapters": adapters}
     stage = first = plain.model_copy(update=as_lora) if direct else plain
     baselines = {name: first if name == "finetune" else None for name in config.baselines}
+    later = first.model_copy(update={"selection": None})  # the other stages end with their last weights
     if config.branch.name == "pseudo":
         if config.threshold.name == "auto":
-            stage = first.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
+            stage = later.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
         pool = task.content(task.pool) if task.pool else None
         rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms, pool=pool)
         # A round goes on from trained weights, and a longer one only learns its labels' gaps by heart.
         steps = config.train.steps or math.ceil(_steps(config, _taught(task) + len(task.pool_tiles)) / 2)
         each = first.recipe.model_copy(update={"steps": steps})
-        stage = first.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
+        stage = later.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
     if adapters and not direct:
         baselines["start"] = stage
-        stage = plain.model_copy(update={**as_lora, "parent": stage})
+        stage = later.model_copy(update={**as_lora, "parent": stage})
     return Plan(config, task, model, weights, compute, stage, baselines if task.scored.labelled else {}, plain)
 
 
@@ -191,10 +202,23 @@ def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
         steps=config.train.steps or _steps(config, _taught(task)),
         batch_size=detector.batch_size,
         devices=config.train.devices,
+        accumulate=config.train.accumulate,
         rates=rates,
         weight_decay=detector.weight_decay,
         clip=detector.clip,
         flips=detector.flips,
+        augment=Augment(**config.augment.model_dump(exclude={"name"})),
+    )
+
+
+def _selection(config: Config, task: Task) -> Selection | None:
+    if not task.selection:
+        return None
+    return Selection(
+        checkpoints=config.select.checkpoints,
+        images=task.content(task.selection),
+        nms=config.detector.nms,
+        max_detections=task.max_detections,
     )
 
 

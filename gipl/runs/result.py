@@ -40,6 +40,7 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
             if plan.config.branch.name == "pseudo"
             else None,
             "pool_images": len(task.pool),
+            "selection_images": len(task.selection) if any(stage.selection for stage in plan.chain) else 0,
             "scored_split": task.scored_name,
             "scored_images": len(task.scored.images),
             "notes": task.notes,

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from gipl.config.schema import Count, Device, Flip, Fraction, Frozen, Part, Positive, Precision, Target
+from gipl.config.schema import Augment, Count, Device, Flip, Fraction, Frozen, Option, Part, Positive, Precision, Target
 from gipl.data.tiles import Tiling
 from gipl.files import digest
 
@@ -19,6 +19,7 @@ class ModelSpec(Frozen):
     classes: tuple[str, ...]
     prompts: tuple[str, ...]  # empty for a closed-set detector
     image_size: Count
+    options: dict[Option, Count | bool]
     tiling: Tiling | None
 
 
@@ -37,10 +38,19 @@ class Recipe(Frozen):
     steps: int  # of the stage, or of each of its rounds
     batch_size: int
     devices: int  # each takes a share of the batch, and averages its loss over its own boxes
+    accumulate: int  # and so does each of this many parts of a device's share, which it takes one after the other
     rates: dict[Group, float]  # only these groups train
     weight_decay: float
     clip: float
     flips: tuple[Flip, ...]
+    augment: Augment
+
+
+class Selection(Frozen):
+    checkpoints: int
+    images: str  # a digest of those that they are judged on
+    nms: Fraction
+    max_detections: int
 
 
 class Rounds(Frozen):
@@ -61,6 +71,7 @@ class Stage(Frozen):
     recipe: Recipe
     adapters: Adapters | None = None
     rounds: Rounds | None = None
+    selection: Selection | None = None
     seed: int
     compute: Compute
 

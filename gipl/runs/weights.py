@@ -1,87 +1,90 @@
-"""Finding pretrained weights, on the hub or on disk, and telling which ones they are."""
+"""Finding pretrained weights, on disk or elsewhere, and telling which ones they are."""
 
-from contextlib import nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from gipl.config.schema import Frozen
 from gipl.errors import UserError
 from gipl.files import digest, file_digest
-from gipl.terminal import console, quiet_libraries, say
+from gipl.runs.downloads import HUB_FILE, MODEL_FILES, WEB, from_hub, from_web
 
-MODEL_FILES = ["*.json", "*.txt", "*.safetensors"]  # never pickles
+VOCABULARY = "vocab.txt"  # beside a checkpoint, it takes the place of `detector.vocabulary`
 
 
 class BaseIdentity(Frozen):
     """What a saved model records of the weights that it was adapted from."""
 
-    weights: str  # a hub id, or an absolute path
+    weights: str  # a hub id, an address, or an absolute path
     revision: str | None
     digest: str
+    vocabulary: str | None = None  # where to get one, if the weights need it and hold none
 
 
 @dataclass(frozen=True)
 class Pretrained:
-    folder: Path
+    path: Path  # a folder in transformers' layout, or one checkpoint
     identity: BaseIdentity
+    vocabulary: Path | None = None
 
 
-def _local_folder(weights: str) -> Path | None:
+def _on_disk(weights: str) -> Path | None:
+    if weights.startswith((HUB_FILE, *WEB)):
+        return None
     path = Path(weights).expanduser()
     if path.is_dir():
         return path.resolve()
-    if path.exists() or weights.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2:
-        raise UserError(f"The weights {weights} are not a folder. Give a hub id, or a folder that holds config.json.")
+    if path.is_file():
+        return path.parent.resolve() / path.name  # a link's neighbours count, and not its target's
+    is_file_name = path.suffix in (".pth", ".pt", ".bin", ".ckpt", ".safetensors", ".txt")
+    if is_file_name or weights.startswith((".", "~")) or path.is_absolute() or len(path.parts) > 2:
+        raise UserError(f"The weights {weights} are not a folder or a file. Check the path, or give a hub id.")
     return None
 
 
 def weights_key(weights: str) -> str:
-    """What stands for the weights in a key: their hub id, or the content of their folder."""
-    folder = _local_folder(weights)
-    if folder is None:
+    """What stands for the weights in a key: their hub id or address, or their content."""
+    path = _on_disk(weights)
+    if path is None:
         return weights
-    return digest([_content(folder, pattern) for pattern in MODEL_FILES])
+    if path.is_file():
+        return digest([file_digest(path)])
+    return digest([_content(path, pattern) for pattern in MODEL_FILES])
 
 
-def fetch(weights: str, revision: str | None = None) -> Pretrained:
-    local = _local_folder(weights)
-    folder = local or _snapshot(weights, revision)
-    if not (folder / "config.json").is_file() or not any(folder.glob("*.safetensors")):
+def fetch(weights: str, vocabulary: str | None = None, revision: str | None = None) -> Pretrained:
+    path, revision = _locate(weights, revision)
+    if path.is_dir() and not ((path / "config.json").is_file() and any(path.glob("*.safetensors"))):
         raise UserError(
-            f"The weights {weights} lack config.json or a .safetensors file. Pickled weights are never loaded: "
-            "save the model with transformers' save_pretrained, and give that folder."
+            f"The weights {weights} lack config.json or a .safetensors file. Give a folder from transformers' "
+            f"save_pretrained or, for a detector that comes as one checkpoint, that file or {HUB_FILE}OWNER/NAME/FILE."
         )
     identity = BaseIdentity(
-        weights=str(local or weights), revision=None if local else folder.name, digest=_content(folder, "*.safetensors")
+        weights=str(_on_disk(weights) or weights),
+        revision=revision,
+        digest=_content(path, "*.safetensors") if path.is_dir() else digest([file_digest(path)]),
+        vocabulary=vocabulary,
     )
-    return Pretrained(folder, identity)
+    return Pretrained(path, identity, _vocabulary(vocabulary, path) if vocabulary else None)
+
+
+def _locate(weights: str, revision: str | None = None) -> tuple[Path, str | None]:
+    if path := _on_disk(weights):
+        return path, None
+    return (from_web(weights), None) if weights.startswith(WEB) else from_hub(weights, revision)
+
+
+def _vocabulary(source: str, checkpoint: Path) -> Path:
+    if (beside := checkpoint.with_name(VOCABULARY)).is_file():
+        return beside
+    try:
+        return _locate(source)[0]
+    except UserError as error:
+        raise UserError(
+            f"The checkpoint {checkpoint} needs the vocabulary {source}, which could not be had. "
+            f"Check the network, or save that file as {beside}."
+        ) from error
 
 
 def _content(folder: Path, pattern: str) -> str:
     files = sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
     return digest([file_digest(path) for path in files])
-
-
-def _snapshot(repository: str, revision: str | None) -> Path:
-    """The cached revision if there is one, so that a study keeps its weights and a node needs no network."""
-    from huggingface_hub import snapshot_download
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    quiet_libraries()
-    download = partial(snapshot_download, repository, allow_patterns=MODEL_FILES)
-    cached = None
-    with suppress(OSError, ValueError):
-        cached = Path(download(revision=revision, local_files_only=True)).name
-    if not cached:
-        say(f"Downloading {repository} from huggingface.co. This happens once.")
-    try:
-        # Another program may have cached only some of the files, so this runs for a cached revision too.
-        with nullcontext() if console.is_terminal and not cached else disable_progress_bars():
-            return Path(download(revision=cached or revision))
-    except Exception as error:  # the hub's own errors, and those of whichever HTTP client it uses
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise UserError(
-            f"The weights {repository} could not be downloaded ({cause}). Check the name and the network, "
-            "or copy the weights from another machine and give their folder in place of the name."
-        ) from error

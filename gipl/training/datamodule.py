@@ -3,24 +3,30 @@
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset
 
+from gipl.config.schema import Augment
 from gipl.data.records import Image, Images
 from gipl.detectors.tensors import Example, corners_of, labels_of
 from gipl.detectors.views import View, Viewer, views_of
 from gipl.runs.specs import Recipe
+from gipl.training.augment import augmented
 from gipl.training.state import StageState
 from gipl.training.team import Rank
 
 
 class Examples(Dataset[Example]):
-    def __init__(self, shown: list[tuple[Image, View]], viewer: Viewer) -> None:
-        self.shown, self.viewer = shown, viewer
+    def __init__(self, shown: list[tuple[Image, View]], viewer: Viewer, augment: Augment, seeds: list[int]) -> None:
+        self.shown, self.viewer, self.augment, self.seeds = shown, viewer, augment, seeds
 
     def __len__(self) -> int:
         return len(self.shown)
 
     def __getitem__(self, index: int) -> Example:
+        dice = np.random.default_rng([*self.seeds, index + 1])
+        return augmented(self._plain(index), lambda: self._plain(int(dice.integers(len(self)))), self.augment, dice)
+
+    def _plain(self, index: int) -> Example:
         image, view = self.shown[index]
         size = torch.tensor([image.width, image.height] * 2)
         return Example(
@@ -43,7 +49,7 @@ class SupportData(LightningDataModule):
         self.views = views_of(recipe.flips)
 
     def train_dataloader(self) -> DataLoader[Example]:
-        """Shuffled passes over the images, in an order and with flips that depend on the seed and the epoch alone.
+        """Shuffled passes over the images, in an order and with changes that depend on the seed and the epoch alone.
 
         It leaves out the steps that have been taken, and of each batch the images that other processes take.
         """
@@ -54,5 +60,6 @@ class SupportData(LightningDataModule):
         passes = [dice.permutation(len(images)) for _ in range(0, needed, len(images))]
         order, views = np.concatenate(passes)[:needed], dice.integers(len(self.views), size=needed)
         shown = [(images[index], self.views[view]) for index, view in zip(order, views, strict=True)]
-        ours = shown[taken * self.recipe.batch_size + self.rank.index :: self.rank.size]
-        return DataLoader(Examples(ours, self.viewer), self.recipe.batch_size // self.rank.size, collate_fn=list)
+        ours = range(taken * self.recipe.batch_size + self.rank.index, needed, self.rank.size)
+        examples = Subset(Examples(shown, self.viewer, self.recipe.augment, [self.seed, epoch]), ours)
+        return DataLoader(examples, self.recipe.batch_size // self.rank.size // self.recipe.accumulate, collate_fn=list)

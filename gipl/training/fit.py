@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
+from statistics import fmean
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
@@ -23,6 +24,7 @@ class Steps(Callback):
     def __init__(self, data: SupportData, titles: Sequence[str], watch: Watcher) -> None:
         self.data, self.titles, self.watch = data, titles, watch
         self.bar = ExitStack()
+        self.parts: list[dict[str, float]] = []  # of the step under way
         self.advance: Callable[[], None]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -30,7 +32,13 @@ class Steps(Callback):
         self.advance = self.bar.enter_context(progress(self.titles[epoch], self.data.recipe.steps, taken))
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, outputs: Any, *_: Any) -> None:
-        self.data.state.curve.append({name: float(value) for name, value in outputs.items()})
+        count = self.data.recipe.accumulate
+        self.parts.append({name: float(value) for name, value in outputs.items()})
+        self.parts[-1]["loss"] *= count  # Lightning has divided it
+        if len(self.parts) < count:
+            return
+        self.data.state.curve.append({name: fmean(part[name] for part in self.parts) for name in outputs})
+        self.parts.clear()
         self.watch(self.data.state.curve[-1:])
         self.advance()
 
@@ -70,9 +78,10 @@ def fit(detector: Detector, data: SupportData, titles: Sequence[str], watch: Wat
         strategy=ddp if data.rank.size > 1 else "auto",
         plugins=[TeamEnvironment(data.rank)],
         use_distributed_sampler=False,
+        accumulate_grad_batches=data.recipe.accumulate,
         max_epochs=len(titles) - data.state.step // data.recipe.steps,
         reload_dataloaders_every_n_epochs=1,  # or a round would train on the labels of the one before
-        callbacks=[Steps(data, titles, watch), *([] if data.state.step else [AdapterCheck()]), *callbacks],
+        callbacks=[Steps(data, titles, watch), AdapterCheck(), *callbacks],
         logger=False,
         enable_checkpointing=False,
         enable_progress_bar=False,

@@ -9,6 +9,7 @@ from torch import nn
 from gipl.detectors.base import Detector
 from gipl.errors import UserError, listing
 from gipl.runs.specs import Adapters
+from gipl.terminal import counted, say
 
 
 def add_adapters(detector: Detector, adapters: Adapters) -> None:
@@ -37,13 +38,17 @@ class AdapterCheck(Callback):
     def on_after_backward(self, trainer: Trainer, pl_module: LightningModule) -> None:
         if trainer.global_step:
             return
-        # B starts at zero, which leaves A without a gradient until the second step.
-        idle = [
-            name.partition(".lora_B.")[0]
-            for name, parameter in pl_module.named_parameters()
-            if ".lora_B." in name and (parameter.grad is None or not parameter.grad.any())
-        ]
-        if idle:
+        if idle := [name for name, weight in _outputs(pl_module).items() if weight.grad is None]:
             raise UserError(
                 f"These adapters get no gradient. Take their part out of detector.lora_parts:{listing(idle)}"
             )
+
+    def on_train_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        # A gradient of zero is no fault: a pyramid's coarsest level has one until a large box comes.
+        if unmoved := [name for name, weight in _outputs(pl_module).items() if not weight.any()]:
+            say(f"These images taught nothing to {counted(len(unmoved), 'adapter')}:{listing(unmoved, 5)}", "yellow")
+
+
+def _outputs(detector: nn.Module) -> dict[str, nn.Parameter]:
+    """Each adapter's B, by its layer. B starts at zero, which leaves A without a gradient until the second step."""
+    return {name.partition(".lora_B.")[0]: p for name, p in detector.named_parameters() if ".lora_B." in name}

@@ -10,14 +10,12 @@ from safetensors.torch import load_file, save
 from gipl.detectors.base import Detector
 from gipl.detectors.hardware import choose_hardware
 from gipl.errors import UserError, listing
-from gipl.files import whole, write_json
-from gipl.runs.card import CARD, ModelCard, Output, read_card
+from gipl.files import share, whole
+from gipl.runs.card import CARD, EARLIER, TENSORS, ModelCard, Output, read_card, write_card
 from gipl.runs.specs import Compute, ModelSpec
 from gipl.runs.weights import Pretrained
 from gipl.terminal import quiet_libraries
 from gipl.training.lora import add_adapters
-
-TENSORS = "changes.safetensors"
 
 
 def load_detector(spec: ModelSpec, base: Pretrained, compute: Compute, saved: Path | None = None) -> Detector:
@@ -40,17 +38,21 @@ def _apply(detector: Detector, folder: Path) -> None:
     card, path = read_card(folder), folder / TENSORS
     if card.base.digest != detector.base.identity.digest:
         raise UserError(
-            f"The model in {folder} was adapted from other weights than those now in {detector.base.folder}. "
+            f"The model in {folder} was adapted from other weights than those now in {detector.base.path}. "
             f"Use the original {card.base.weights}, or train again into a new output_dir."
         )
     if card.adapters:
         add_adapters(detector, card.adapters)
-    try:
-        tensors = load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise UserError(f"{path} cannot be read ({error}). Copy it again.") from error
+    tensors = {}
+    for file, names in card.tensors.items():
+        try:
+            stored = load_file(folder / file)
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"{folder / file} cannot be read ({error}). Copy it again.") from error
+        tensors.update(stored if file == TENSORS else {name: stored[name] for name in names if name in stored})
+    wanted = detector.changed.union(*card.tensors.values())
     parameters = {name: parameter for name, _, parameter in detector.weights()}
-    faults = [f"missing: {name}" for name in sorted({*card.tensors, *detector.changed} - tensors.keys())]
+    faults = [f"missing: {name}" for name in sorted(wanted - tensors.keys())]
     faults += [
         f"unexpected: {name} {list(tensor.shape)}"
         for name, tensor in tensors.items()
@@ -64,15 +66,29 @@ def _apply(detector: Detector, folder: Path) -> None:
     detector.changed.update(tensors)
 
 
-def save_detector(detector: Detector, folder: Path, output: Output | None = None) -> None:
-    tensors = {name: p.detach().cpu().contiguous() for name, _, p in detector.weights() if name in detector.changed}
+def save_detector(detector: Detector, folder: Path, parent: Path | None = None, output: Output | None = None) -> None:
+    """`parent` is the saved model that it started from. Many LoRA runs share that one's file."""
+    changed = {name: parameter for name, _, parameter in detector.weights() if name in detector.changed}
+    own = {name: parameter for name, parameter in changed.items() if parameter.requires_grad or not parent}
+    inherited = tuple(name for name in changed if name not in own)
+    if parent and inherited:
+        share(parent / TENSORS, folder / EARLIER)
+    tensors = {name: parameter.detach().cpu().contiguous() for name, parameter in own.items()}
     with whole(folder / TENSORS) as draft:
         draft.write_bytes(save(tensors))  # safetensors' own writer hides a full disk, and ignores the umask
     card = ModelCard(
         model=detector.spec,
         base=detector.base.identity,
         adapters=detector.adapters,
-        tensors=tuple(tensors),
+        tensors={EARLIER: inherited, TENSORS: tuple(own)} if inherited else {TENSORS: tuple(own)},
         output=output,
     )
-    write_json(folder / CARD, card.model_dump(mode="json"), indent=2)
+    write_card(card, folder)
+
+
+def publish(stage: Path, folder: Path, output: Output) -> None:
+    """A stage's model as a run's."""
+    card = read_card(stage)
+    for name in card.tensors:
+        share(stage / name, folder / name)
+    write_card(card.model_copy(update={"output": output}), folder)

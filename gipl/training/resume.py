@@ -5,7 +5,8 @@ Lightning's checkpoints are pickles of the whole model, and resume exactly only 
 
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, cast
 
 import numpy as np
@@ -48,27 +49,48 @@ class Resume(Callback):
                 group["lr"] = rate * factor(taken)
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        for number in STOPS:
-            signal.signal(number, self._hold)
+        self._hold_signals()
 
-    def on_train_batch_start(self, trainer: Trainer, *_: Any, **__: Any) -> None:
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
+        if batch_idx % self.data.recipe.accumulate:
+            return
         seeds = np.random.SeedSequence([self.data.seed, self.data.state.step, trainer.global_rank])
         torch.manual_seed(int(seeds.generate_state(1)[0]))  # dropout must not depend on where the process began
 
-    def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if (batch_idx + 1) % self.data.recipe.accumulate:
+            return
         held, last_round = self.held, trainer.current_epoch + 1 == trainer.max_epochs
         due = time.monotonic() - self.saved_at >= self.seconds or (trainer.is_last_batch and not last_round)
         if trainer.is_global_zero and (held or due):
-            learned = {f"weights/{name}": p.data for name, p in pl_module.named_parameters() if p.requires_grad}
-            for index, moments in trainer.optimizers[0].state_dict()["state"].items():
-                learned.update({f"{kind}/{index}": tensor for kind, tensor in moments.items()})
-            self.save(learned)
-            self.saved_at = time.monotonic()
+            self._save(trainer)
         if held and trainer.is_global_zero:
             self._release()
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._release()
+
+    @contextmanager
+    def stoppable(self, trainer: Trainer) -> Iterator[None]:
+        """For long work between two steps, which a signal must not wait for."""
+        self._save(trainer)
+        self._release()
+        yield
+        self._hold_signals()
+
+    def _save(self, trainer: Trainer) -> None:
+        parameters = trainer.lightning_module.named_parameters()
+        learned = {f"weights/{name}": parameter.data for name, parameter in parameters if parameter.requires_grad}
+        for index, moments in trainer.optimizers[0].state_dict()["state"].items():
+            learned.update({f"{kind}/{index}": tensor for kind, tensor in moments.items()})
+        self.save(learned)
+        self.saved_at = time.monotonic()
+
+    def _hold_signals(self) -> None:
+        for number in STOPS:
+            signal.signal(number, self._hold)
 
     def _hold(self, number: int, _: object) -> None:
         self.held = self.held or number

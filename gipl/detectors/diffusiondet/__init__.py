@@ -1,0 +1,1 @@
+"""DiffusionDet (Chen, Sun, Song and Luo, 2022): it refines random boxes into objects."""

@@ -1,0 +1,123 @@
+"""GLIP behind the detectors' interface."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import PIL.Image
+import torch
+from torch import Tensor, nn
+from torchvision.transforms.v2.functional import normalize
+from transformers import BertTokenizer
+from transformers.initialization import no_init_weights
+
+from gipl.detectors.base import Detector
+from gipl.detectors.captions import Caption, joined, write_captions
+from gipl.detectors.glip.anchors import STRIDES, Anchors, exclusive
+from gipl.detectors.glip.loss import atss_loss
+from gipl.detectors.glip.network import OFFICIAL, Dense, Network, Size
+from gipl.detectors.hardware import Hardware
+from gipl.detectors.pretrained import read_checkpoint
+from gipl.detectors.sizes import MEAN, STD, by_short_side, extent, padded
+from gipl.detectors.tensors import Candidates, Example
+from gipl.errors import UserError
+from gipl.runs.specs import ModelSpec
+from gipl.runs.weights import Pretrained
+
+MOST_TOKENS = 256
+LOWEST_SCORE = 0.05  # of a class, before centredness, for a pair to be reported
+PER_LEVEL = 1000
+
+
+class Glip(Detector):
+    groups: ClassVar = {
+        # The patch embedding and the first stage never train.
+        "backbone": (
+            *(f"net.swin.swin.encoder.layers.{stage}." for stage in (1, 2, 3)),
+            *("net.swin.hidden_states_norms.", "net.pyramid."),
+        ),
+        "text": ("net.bert.",),
+        "head": ("net.tower.", "net.heads."),
+        "classes": ("class_offsets",),
+    }
+    lora_layers = r".*\.(attention\.[qv]_proj|self\.(query|value)|fusion\.\w+|offset|bbox_pred|centerness|words)"
+    blocks = r"net\.(swin\..*\.blocks|bert\.encoder\.layer|tower)\.\d+"
+    resampling = PIL.Image.Resampling.BILINEAR
+    size = Size(swin_width=96, depths=(2, 2, 6, 2), window=7, drop_path=0.2, blocks=6)
+
+    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
+        super().__init__(spec, base, hardware)
+        tensors = read_checkpoint(base)
+        with no_init_weights():
+            self.net = Network(self.size, tuned=OFFICIAL.key("tuned") in tensors)
+        OFFICIAL.load(self.net, tensors, base, f"GLIP with a Swin of width {self.size.swin_width}")
+        tokenizer = _tokenizer(base, self.size.vocabulary)
+        self.captions = write_captions(spec.classes, _cleaned(spec.prompts), tokenizer, MOST_TOKENS, final_stop=False)
+        # Added to BERT's output for each class's words, so that a class can move away from what its name means.
+        self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.size.text_width))
+        self.candidate_count = len(STRIDES) * PER_LEVEL * len(self.captions)
+
+    def input_size(self, width: int, height: int) -> tuple[int, int]:
+        return by_short_side(width, height, self.spec.image_size)
+
+    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
+        return atss_loss(
+            (output, anchors, caption.of(example), caption.owned)
+            for example in batch
+            for output, anchors, caption in self(example.pixels)
+        )
+
+    def propose(self, pixels: Tensor) -> Candidates:
+        size = extent(pixels).to(self.device)
+        return joined([_best(output, anchors, caption, size) for output, anchors, caption in self(pixels)])
+
+    def forward(self, pixels: Tensor) -> Iterator[tuple[Dense, Anchors, Caption]]:
+        """Under each caption. One image at a time, since GLIP masks no padding and another's would change it."""
+        cells = self.backbone_features(self._cells, pixels)
+        anchors = Anchors.over(pixels.shape[1], pixels.shape[2], self.device)
+        for caption in self.captions:
+            caption = caption.to(self.device)
+            offsets = caption.owned.T @ self.class_offsets[caption.classes]
+            with self.hardware.autocast():
+                output = self.net(cells, self.net.text(caption.ids[None]) + offsets, anchors.shapes)
+            yield Dense(*(part[0] for part in output)), anchors, caption
+
+    def _cells(self, pixels: Tensor) -> Tensor:
+        return self.net.cells(padded([normalize(pixels[0], MEAN, STD).flip(0)]))  # it reads BGR
+
+
+class GlipLarge(Glip):
+    size = Size(swin_width=192, depths=(2, 2, 18, 2), window=12, drop_path=0.4, blocks=8)
+
+
+def _best(output: Dense, anchors: Anchors, caption: Caption, size: Tensor) -> Candidates:
+    """The best anchors of each level. Those too weak to report stay, for labelling by likeness."""
+    class_scores = caption.scores(output.logits)
+    scores = (class_scores * output.centredness.sigmoid()[:, None]).sqrt()
+    ranks = scores + (class_scores > LOWEST_SCORE)
+    kept, reported = [], []
+    for level in anchors.levels:
+        rows = level[ranks[level].amax(dim=1).topk(min(PER_LEVEL, len(level))).indices]
+        lowest = ranks[rows].flatten().topk(min(PER_LEVEL, ranks[rows].numel())).values[-1]
+        kept.append(rows)
+        reported.append((ranks[rows] >= lowest) & (class_scores[rows] > LOWEST_SCORE))
+    rows = torch.cat(kept)
+    boxes = exclusive(anchors.decode(output.deltas)[rows].clamp(torch.zeros_like(size), size - 1)) / size
+    return Candidates(boxes, scores[rows], nn.functional.normalize(output.features[rows], dim=-1), torch.cat(reported))
+
+
+def _cleaned(prompts: Sequence[str]) -> list[str]:
+    """Without what is in brackets, as in its pretraining, unless nothing else tells a class from the others."""
+    whole = [prompt.replace("_", " ") for prompt in prompts]
+    short = [" ".join(re.sub(r"\(.*\)", "", prompt).lower().split()) for prompt in whole]
+    counts = Counter(short)
+    return [words if words and counts[words] == 1 else prompt for words, prompt in zip(short, whole, strict=True)]
+
+
+def _tokenizer(base: Pretrained, size: int) -> Any:
+    path = base.vocabulary
+    words = path.read_bytes().splitlines() if path and path.is_file() else []
+    if len(words) != size:
+        raise UserError(f"GLIP needs the {size:,} words of bert-base-uncased, and {path} is not that list. Replace it.")
+    return BertTokenizer(vocab={word.decode("utf-8-sig", "replace"): at for at, word in enumerate(words)})
