@@ -24,6 +24,10 @@ def test_every_yaml_composes(config, option):
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in (HOME / "multirun").glob("*.yaml")))
 def test_every_preset_plans_the_runs_that_the_manual_says(preset, capsys):
+    tiny.write_split(Path("data/dior"), "train", 101)  # as a COCO repack, with enough images for 50 shots
+    tiny.write_split(Path("data/dior"), "test", 1)
+    for name in ("dota", "carpk"):
+        shutil.copytree("data/dior", f"data/{name}")
     main(["train", f"+multirun={preset}", "dry_run=true"])
     runs = capsys.readouterr().out.count("predict into")
     assert f"| `{preset}` | {runs} |" in (HOME / "docs" / "sweeps.md").read_text()

@@ -8,6 +8,8 @@ import PIL.Image
 import pytest
 import tiny
 import torch
+import transformers
+from torchvision.ops import box_convert
 
 from gipl.cli import main
 from gipl.detectors.tensors import Example
@@ -242,3 +244,16 @@ def test_a_mirrored_view_is_mapped_back_onto_the_image(build, detector):
     image, viewer, view = planned.task.scored.images[0], Viewer(model), View(horizontal=True)
     raw = model.candidates(viewer.pixels(image, view), image.width, image.height)
     torch.testing.assert_close(viewer.candidates(image, view).boxes[:, 0], image.width - raw.boxes[:, 2])
+
+
+def test_owlv2_undoes_its_padding(build, tiny_weights):
+    model, _ = build("owlv2", "train.precision=float32")
+    pixels = torch.randint(256, (3, 32, 64), dtype=torch.uint8)
+    assert model.input_size(400, 200) == (64, 32)
+    processor = transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64})
+    stock = transformers.Owlv2ForObjectDetection.from_pretrained(tiny_weights("owlv2"))
+    with torch.no_grad():
+        output, found = stock(**processor(pixels, return_tensors="pt"), **model.tokens), model.propose(pixels)
+    in_pixels = box_convert(output.pred_boxes[0], "cxcywh", "xyxy") * 400  # of the square that the image is padded to
+    torch.testing.assert_close(found.boxes * torch.tensor([400, 200, 400, 200]), in_pixels, atol=1e-2, rtol=0)
+    torch.testing.assert_close(found.scores, output.logits[0].sigmoid(), atol=1e-4, rtol=0)

@@ -7,7 +7,7 @@ from torchvision.ops import box_iou
 
 from gipl.detectors.diffusiondet.detector import DiffusionDet, stage_loss
 from gipl.detectors.diffusiondet.diffusion import SIGNAL, sample
-from gipl.detectors.diffusiondet.head import level_of, pool
+from gipl.detectors.diffusiondet.head import Pyramid, level_of
 from gipl.detectors.diffusiondet.matching import match, matching_cost
 from gipl.detectors.diffusiondet.network import OFFICIAL
 from gipl.detectors.set_loss import class_cost
@@ -51,7 +51,7 @@ def check_layers(model, pixels, arrays):
 
     boxes, time = arrays["head_boxes_in"], arrays["head_t"]
     arrays.check("head_levels", level_of(boxes))
-    arrays.check("head_roi_sample", pool(maps, boxes[None]).mT.unflatten(2, (7, 7))[:, ::37], 1e-4)
+    arrays.check("head_roi_sample", Pyramid(maps).pool(boxes[None]).mT.unflatten(2, (7, 7))[:, ::37], 1e-4)
     arrays.check("head_time_embedding", model.net.head.embed(time[None])[0], 2e-4)
     stages = model([pixels], maps, boxes[None] / extent(pixels), [int(time)])
     arrays.check("head_logits", torch.cat([stage.logits for stage in stages]), 1e-3)

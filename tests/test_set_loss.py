@@ -30,7 +30,7 @@ def test_an_ignored_region_is_not_taught_as_background():
 def test_a_perfect_set_in_any_order_is_matched_and_costs_nothing(order):
     labels = torch.tensor([0, 1, 0])
     logits = 40 * torch.nn.functional.one_hot(labels).float() - 20
-    assert match(logits[order], BOXES[order], BOXES, labels)[1].tolist() == order
+    assert hungarian(class_cost(logits[order]), BOXES[order], BOXES, labels)[1].tolist() == order
     terms = set_loss([logits[order]], [BOXES[order]], [Example(None, BOXES, labels, NONE)])
     assert sum(terms.values()).item() == pytest.approx(0, abs=1e-3)
 

@@ -7,7 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, relu, scaled_dot_product_attention, silu
-from torchvision.ops import box_area, roi_align
+from torchvision.ops import box_area
+
+from gipl.detectors.sampling import sampled
 
 CELLS = 7  # a box is pooled into a square of this side
 LEVELS = (2, 3, 4, 5)  # of the pyramid, as the log of their strides
@@ -27,17 +29,33 @@ def level_of(boxes: Tensor) -> Tensor:
     return (4 + torch.log2(box_area(boxes).sqrt() / 224 + 1e-8)).nan_to_num().floor().clamp(LEVELS[0], LEVELS[-1])
 
 
-def pool(maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
-    """For B x N boxes, BN x 49 x channels. torchvision's MultiScaleRoIAlign is not aligned, and will not do."""
-    image = torch.arange(len(boxes), device=boxes.device).repeat_interleave(boxes.shape[1])
-    regions = torch.cat([image[:, None], boxes.flatten(0, 1).nan_to_num(0, 0, 0)], dim=1)
-    levels = level_of(regions[:, 1:])
-    rows = [(levels == level).nonzero()[:, 0] for level in LEVELS]
-    pooled = [
-        roi_align(features, regions[own], CELLS, 2.0**-level, sampling_ratio=2, aligned=True)
-        for features, own, level in zip(maps, rows, LEVELS, strict=True)
-    ]
-    return torch.cat(pooled).index_select(0, torch.cat(rows).argsort()).flatten(2).transpose(1, 2)
+class Pyramid:
+    """Pools boxes as torchvision's `roi_align` does when aligned, with two by two points in each cell."""
+
+    def __init__(self, maps: Sequence[Tensor]) -> None:
+        self.table = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], dim=1).flatten(0, 1).float()
+        self.sizes = torch.tensor([level.shape[:1:-1] for level in maps], device=self.table.device)
+        self.starts = self.sizes.prod(dim=1).cumsum(dim=0) - self.sizes.prod(dim=1)
+
+    def pool(self, boxes: Tensor) -> Tensor:
+        """For B x N boxes, BN x 49 x channels."""
+        images = torch.arange(len(boxes), device=boxes.device).repeat_interleave(boxes.shape[1])
+        levels = level_of(boxes.flatten(0, 1)).long()
+        starts = images * (len(self.table) // len(boxes)) + self.starts[levels - LEVELS[0]]
+        corners, sizes = boxes.flatten(0, 1) / 2 ** levels[:, None] - 0.5, self.sizes[levels - LEVELS[0], :, None]
+        steps = (torch.arange(2 * CELLS, device=boxes.device) + 0.5) / (2 * CELLS)
+        points = corners[:, :2, None] + (corners[:, 2:] - corners[:, :2])[:, :, None] * steps
+        near = ((points >= -1) & (points <= sizes)) / 2  # a point within a cell of the map takes its edge
+        (x, y), (across, down) = _grid(points.clamp(min=0).minimum(sizes - 1)), _grid(near)
+        width, height = sizes[:, :, None].unbind(dim=1)
+        return sampled(self.table, x, y, across * down, starts[:, None, None], height, width)
+
+
+def _grid(values: Tensor) -> tuple[Tensor, Tensor]:
+    """From a value for each of a box's 14 columns and 14 rows, those of the four points in each of its 49 cells."""
+    across, down = values.unflatten(2, (CELLS, 2)).unbind(dim=1)
+    across, down = torch.broadcast_tensors(across[:, None, :, None, :], down[:, :, None, :, None])
+    return across.reshape(-1, CELLS**2, 4), down.reshape(-1, CELLS**2, 4)
 
 
 def _moved(boxes: Tensor, deltas: Tensor) -> Tensor:
@@ -93,9 +111,9 @@ class Stage(nn.Module):
         self.class_tower, self.box_tower, self.deltas = _tower(width, 1), _tower(width, 3), nn.Linear(width, 4)
 
     def forward(
-        self, maps: Sequence[Tensor], boxes: Tensor, states: Tensor | None, time: Tensor
+        self, pyramid: Pyramid, boxes: Tensor, states: Tensor | None, time: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        cells = pool(maps, boxes)
+        cells = pyramid.pool(boxes)
         if states is None:
             states = cells.mean(dim=1).unflatten(0, boxes.shape[:2])
         states = self.norm1(states + self.attention(states))
@@ -123,8 +141,8 @@ class Head(nn.Module):
         return self.time_out(gelu(self.time_in(torch.cat([angles.sin(), angles.cos()], dim=1))))
 
     def forward(self, maps: Sequence[Tensor], boxes: Tensor, times: Tensor) -> Refined:
-        time, states, outputs = self.embed(times), None, []
+        pyramid, time, states, outputs = Pyramid(maps), self.embed(times), None, []
         for stage in self.stages:
-            states, features, boxes = stage(maps, boxes.detach(), states, time)
+            states, features, boxes = stage(pyramid, boxes.detach(), states, time)
             outputs.append((features, boxes))
         return Refined(*map(torch.stack, zip(*outputs, strict=True)))

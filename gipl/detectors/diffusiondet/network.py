@@ -83,4 +83,4 @@ class Network(nn.Module):
         features = resnet.maxpool(resnet.relu(resnet.bn1(resnet.conv1(pixels))))
         for name in ("layer1", "layer2", "layer3", "layer4"):
             features = outputs[name] = getattr(resnet, name)(features)
-        return [features.float() for features in self.pyramid(outputs).values()]
+        return list(self.pyramid(outputs).values())

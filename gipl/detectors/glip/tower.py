@@ -5,23 +5,23 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import hardsigmoid, interpolate, relu, scaled_dot_product_attention
-from torchvision.ops import DeformConv2d
+from torch.nn.functional import hardsigmoid, interpolate, linear, relu, scaled_dot_product_attention
 from transformers.models.bert.modeling_bert import BertLayer
+
+from gipl.detectors.sampling import sampled
 
 HEADS = 8
 DROPOUT = 0.1
-FAR = 10_000  # cells: beyond any map
 
 
 def flattened(maps: Sequence[Tensor]) -> Tensor:
     """Images x cells x channels, from the finest map to the coarsest."""
-    return torch.cat([level.flatten(2) for level in maps], dim=2).transpose(1, 2)
+    return torch.cat([level.flatten(2).transpose(1, 2) for level in maps], dim=1)
 
 
 def unflattened(cells: Tensor, shapes: Sequence[tuple[int, int]]) -> list[Tensor]:
-    levels = cells.transpose(1, 2).split([height * width for height, width in shapes], dim=2)
-    return [level.unflatten(2, shape) for level, shape in zip(levels, shapes, strict=True)]
+    levels = cells.split([height * width for height, width in shapes], dim=1)
+    return [level.unflatten(1, shape).permute(0, 3, 1, 2) for level, shape in zip(levels, shapes, strict=True)]
 
 
 class Fusion(nn.Module):
@@ -50,13 +50,22 @@ class Fusion(nn.Module):
 
 
 class Branch(nn.Module):
+    """A 3 x 3 convolution, modulated and deformable as torchvision's `deform_conv2d` is, and its norm."""
+
     def __init__(self, width: int, stride: int) -> None:
         super().__init__()
-        self.conv, self.norm = DeformConv2d(width, width, 3, stride, padding=1), nn.GroupNorm(16, width)
+        self.conv, self.norm, self.stride = nn.Conv2d(width, width, 3), nn.GroupNorm(16, width), stride
 
     def forward(self, features: Tensor, offsets: Tensor, mask: Tensor) -> Tensor:
-        with torch.autocast(features.device.type, enabled=False):
-            return self.norm(self.conv(features.float(), offsets, mask))
+        images, _, height, width = features.shape
+        rows, columns, taps, image = (torch.arange(n, device=mask.device) for n in (*mask.shape[2:], 9, images))
+        down, across = offsets.permute(0, 2, 3, 1).unflatten(3, (9, 2)).unbind(dim=-1)
+        y = (self.stride * rows[:, None, None] + taps // 3 - 1 + down)[..., None]
+        x = (self.stride * columns[:, None] + taps % 3 - 1 + across)[..., None]
+        table, starts = flattened([features]).flatten(0, 1).float(), (image * height * width).view(-1, 1, 1, 1, 1)
+        patches = sampled(table, x, y, mask.permute(0, 2, 3, 1)[..., None], starts, height, width)
+        convolved = linear(patches.flatten(3), self.conv.weight.permute(0, 2, 3, 1).flatten(1), self.conv.bias)
+        return self.norm(convolved.permute(0, 3, 1, 2).float())
 
 
 def _start_of(values: Tensor, like: Tensor) -> Tensor:
@@ -83,7 +92,7 @@ class DynamicConvolution(nn.Module):
 
     def _level(self, maps: Sequence[Tensor], level: int) -> Tensor:
         offsets, mask = self.offset(maps[level]).float().split([18, 9], dim=1)
-        offsets, mask = offsets.nan_to_num().clamp(-FAR, FAR), mask.sigmoid()  # or the kernel reads wild memory
+        mask = mask.sigmoid()
         branches = [self.same(maps[level], offsets, mask)]
         if level:
             branches.append(self.finer(maps[level - 1], offsets, mask))

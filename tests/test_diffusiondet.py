@@ -1,0 +1,103 @@
+"""What the reference arrays do not cover: the original's defects, batches, and the start from ImageNet."""
+
+import pytest
+import timm
+import torch
+import transformers
+from hypothesis import given
+from hypothesis import strategies as st
+from reference import FLOAT32, spec, watch
+from torchvision.ops import box_convert, roi_align
+
+from gipl.detectors.diffusiondet.detector import FromImageNet
+from gipl.detectors.diffusiondet.diffusion import noisy_boxes
+from gipl.detectors.diffusiondet.head import Pyramid, level_of
+from gipl.detectors.diffusiondet.matching import match
+from gipl.detectors.diffusiondet.network import Network, Size
+from gipl.runs.weights import fetch
+
+
+def random_boxes(count, dice):
+    return box_convert(torch.rand(count, 4, generator=dice) * 0.5 + 0.01, "xywh", "xyxy")
+
+
+@given(st.integers(1, 60), st.integers(0, 200), st.integers(0, 99))
+def test_no_object_is_lost_while_a_prediction_is_free(predictions, objects, seed):
+    dice = torch.Generator().manual_seed(seed)
+    costs, labels = torch.randn(predictions, 3, generator=dice), torch.randint(3, (objects,), generator=dice)
+    rows, columns = match(costs, random_boxes(predictions, dice), random_boxes(objects, dice), labels)
+    assert len(set(rows.tolist())) == len(rows)
+    assert set(columns.tolist()) == set(range(objects)) or len(rows) == predictions
+    assert noisy_boxes(random_boxes(objects, dice), predictions)[0].shape == (predictions, 4)
+
+
+@pytest.mark.parametrize("classes", [3, 4, 15, 16])
+def test_only_the_class_layers_get_the_class_bias(classes):
+    network = Network(Size((1, 1, 1, 1), 4, 16, 1), classes)
+    assert [name for name, weight in network.named_parameters() if (weight < -4).any()] == ["class_layers.0.bias"]
+
+
+def test_a_batch_is_sampled_in_several_steps_as_each_image_would_be(build):
+    model, _ = build("diffusiondet", "detector.sampling_steps=3", "train.precision=float32")
+    images = list(torch.randint(256, (3, 3, 64, 96), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)))
+    renewed = []
+
+    def draw(seed):
+        dice = torch.Generator().manual_seed(seed)
+        return lambda rows: renewed.append(rows) or torch.randn(rows, 4, generator=dice)
+
+    with torch.no_grad():
+        typical = model.propose(images[0]).scores[:20].amax(dim=1).median()
+        model.net.class_layers[-1].bias -= typical.logit()  # so that each step keeps some boxes and renews others
+        together = model.propose_all(images, [draw(seed) for seed in range(3)])
+        assert len(set(renewed)) > 3
+        for seed, (image, found) in enumerate(zip(images, together, strict=True)):
+            torch.testing.assert_close(
+                vars(found), vars(model.propose_all([image], [draw(seed)])[0]), atol=1e-3, rtol=0
+            )
+
+
+def test_the_last_step_is_pooled_unless_the_original_is_asked_for(build):
+    pixels = torch.zeros(3, 64, 64, dtype=torch.uint8)
+    ours, original = (
+        build("diffusiondet", "detector.sampling_steps=3", *more)[0].propose(pixels)
+        for more in ([], ["detector.pool_last_step=false"])
+    )
+    assert (ours.reported.sum(), original.reported.sum()) == (60, 40)
+
+
+def test_a_setting_of_its_own_composes_with_other_detectors_and_does_not_multiply_them(plan, refusal):
+    assert plan("detector.sampling_steps=4").folder == plan().folder
+    assert plan("detector.sampling_steps=4", detector="diffusiondet").folder != plan(detector="diffusiondet").folder
+    assert "owlvit does not read it" in refusal("train", "detector.proposals=40")
+
+
+@pytest.mark.weights
+@pytest.mark.full_size
+@pytest.mark.parametrize("weights", ["timm/resnet50.tv_in1k", "microsoft/resnet-50"])
+def test_an_imagenet_start_computes_what_its_classifier_does(weights):
+    base = fetch(weights)
+    model = FromImageNet(spec(("a",), proposals=5, sampling_steps=1, pool_last_step=True), base, FLOAT32)
+    pixels, seen = torch.randn(1, 3, 64, 96), watch(model.net.resnet.layer4, [])
+    with torch.no_grad():
+        model.net.maps(pixels)
+        if weights.startswith("timm"):
+            stock = timm.create_model("resnet50", checkpoint_path=base.path / "model.safetensors")
+            expected = stock.eval().forward_features(pixels)
+        else:
+            expected = transformers.ResNetModel.from_pretrained(base.path)(pixels).last_hidden_state
+    torch.testing.assert_close(seen[0][1], expected, atol=1e-3, rtol=1e-3)
+
+
+@given(st.integers(0, 999))
+def test_pooling_is_torchvisions_aligned_roi_align(seed):
+    dice = torch.Generator().manual_seed(seed)
+    maps = [torch.randn(2, 3, 96 // 2**level, 160 // 2**level, generator=dice) for level in range(4)]
+    corners = torch.rand(2, 9, 2, generator=dice) * 900 - 200  # many overhang the image, or miss it
+    boxes = torch.cat([corners, corners + 700 * torch.rand(2, 9, 2, generator=dice) ** 2], dim=2)
+    expected = [
+        roi_align(maps[int(level) - 2][[image]], [box[None]], 7, 2 ** -float(level), 2, aligned=True)[0].flatten(1).T
+        for image in range(2)
+        for box, level in zip(boxes[image], level_of(boxes[image]), strict=True)
+    ]
+    torch.testing.assert_close(Pyramid(maps).pool(boxes), torch.stack(expected), atol=1e-3, rtol=0)
