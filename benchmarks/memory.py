@@ -11,7 +11,6 @@ import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-import psutil
 import torch
 
 from benchmarks.random_weights import SAVERS, random_weights
@@ -31,10 +30,14 @@ def peak_gigabytes(scratch: Path, overrides: list[str], training: str | None) ->
     else:
         detector = detector_of(plan)
         detector.candidates(resized(noise(), detector), 1067, 800)
+    return peak_so_far()
+
+
+def peak_so_far() -> float:
     if torch.cuda.is_available():
         return torch.cuda.max_memory_allocated() / 1e9
     # getrusage would include the peak of the process that started this one.
-    status = Path(psutil.PROCFS_PATH, "self", "status").read_text()
+    status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e9
 
 

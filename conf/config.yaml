@@ -54,6 +54,7 @@ train:
   accumulate: 1
   checkpointing: false
   precision: auto
+  cache_gb: 4
   save_every: 120
 
 select:

@@ -47,7 +47,7 @@ def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
     from gipl.training.team import Team
 
     images = (plan.task.support_tiles, plan.task.pool_tiles, plan.task.selection)
-    place = stages.Workplace(base, *images, plan.store, train.save_every, train.checkpointing, patience)
+    place = stages.Workplace(base, *images, plan.store, plan.cache, train.save_every, train.checkpointing, patience)
     with Team(train.devices, plan.compute) as team:
         # Fine-tune or warm-up, then pseudo-label rounds, then LoRA: whichever of them the plan has.
         records, rounds = [], []

@@ -76,7 +76,7 @@ def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]
 
 
 def _model(plan: Plan, base: Pretrained, stage: Stage | None) -> Detector:
-    return load_detector(plan.model, base, plan.compute, stage.folder_in(plan.store) if stage else None)
+    return load_detector(plan.model, base, plan.compute, stage.folder_in(plan.store) if stage else None, plan.cache)
 
 
 def _note_limits(plan: Plan, detector: Detector) -> None:

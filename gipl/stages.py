@@ -18,7 +18,7 @@ from gipl.pseudo.callback import Relabel
 from gipl.runs.curves import CURVE, Point, Watcher
 from gipl.runs.labels import load_labels, save_labels
 from gipl.runs.locks import claim
-from gipl.runs.specs import Stage
+from gipl.runs.specs import Cache, Stage
 from gipl.runs.weights import Pretrained
 from gipl.terminal import say
 from gipl.training.datamodule import SupportData
@@ -42,6 +42,7 @@ class Workplace:
     pool: Images
     selection: Images
     store: Path
+    cache: Cache
     save_every: float
     checkpointing: bool
     patience: float  # for another process that is computing the same thing
@@ -83,7 +84,7 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
     # Every stage reseeds and starts from files, so it makes no difference whether its parent ran just now.
     torch.manual_seed(stage.seed)
     support, parent = place.support, stage.parent.folder_in(place.store) if stage.parent else None
-    detector = load_detector(stage.model, place.base, stage.compute, parent)
+    detector = load_detector(stage.model, place.base, stage.compute, parent, place.cache)
     if stage.adapters and not detector.adapters:
         add_adapters(detector, stage.adapters)
     if place.checkpointing:

@@ -12,7 +12,7 @@ from torchvision.transforms.v2.functional import normalize
 
 from gipl.detectors.captions import write_captions
 from gipl.detectors.glip.detector import Glip, _cleaned
-from gipl.detectors.grounding_dino import GroundingDino
+from gipl.detectors.grounding_dino.detector import GroundingDino
 from gipl.detectors.set_loss import set_loss
 from gipl.detectors.sizes import MEAN, STD
 from gipl.detectors.tensors import Example

@@ -96,7 +96,8 @@ def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, tra
 
     pixels = torch.randint(256, (3, 5, 7), dtype=torch.uint8)
     for view in (View(), View(horizontal=True), View()):
-        torch.testing.assert_close(model.backbone_features(backbone, view.pixels(pixels))[0], view.pixels(pixels) / 255)
+        features = model.train().backbone_features(backbone, view.pixels(pixels))
+        assert features[0].equal((view.pixels(pixels) / 255).to(model.hardware.dtype))
     assert len(calls) == 2
     trained, _ = build(detector, saved=train("branch=finetune", "detector.freeze=[]", detector=detector) / "model")
     add_adapters(model, Adapters(rank=2, alpha=2, parts=("backbone",)))

@@ -1,6 +1,6 @@
 # With GiPL's recipe for RUOD and CarDD.
 name: grounding_dino
-_target_: gipl.detectors.grounding_dino.GroundingDino
+_target_: gipl.detectors.grounding_dino.detector.GroundingDino
 weights: IDEA-Research/grounding-dino-tiny
 prompt: "{}"
 image_size: 800

@@ -132,6 +132,10 @@ class Augment(Frozen):
     crop: Share
     shrink: Share
 
+    @property
+    def changes_images(self) -> bool:
+        return any(getattr(self, change) for change in Augment.model_fields)
+
 
 class AugmentConfig(Augment):
     name: Text
@@ -152,6 +156,7 @@ class TrainConfig(Frozen):
     accumulate: Count
     checkpointing: bool
     precision: Precision
+    cache_gb: Annotated[float, Field(ge=0)]
     save_every: Annotated[float, Field(ge=0)]
 
 

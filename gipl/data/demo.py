@@ -2,20 +2,23 @@
 
 import math
 import random
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import PIL.Image
-from PIL import ImageDraw, ImageFilter
+from PIL import ImageDraw
 
 from gipl.data.export import coco_file
 from gipl.data.records import Box, Image
 from gipl.files import whole, write_json
 
-VERSION = 1  # raise it when the drawing changes
+VERSION = 2  # raise it when the drawing changes
 CLASSES = ("hex nut", "washer", "screw")
 SPLITS = {"train": 30, "val": 8, "test": 16}
 WIDTH, HEIGHT = 640, 480
+OPAQUE, SHADOW = [255 * (alpha > 64) for alpha in range(256)], [alpha // 2 for alpha in range(256)]
 SPRITE = 160  # parts are drawn at this size and shrunk, which smooths their edges
 METALS = ((190, 195, 200), (205, 170, 85), (150, 155, 170), (190, 130, 95))
 BENCHES = ((96, 70, 48), (52, 74, 66), (58, 66, 88), (82, 80, 78))
@@ -27,10 +30,11 @@ def demo_root(output_dir: Path) -> Path:
     """The demo as a COCO dataset under `output_dir`, drawn on first use."""
     root = output_dir / f"demo-data-v{VERSION}"
     if not root.is_dir():
-        with whole(root) as draft:
+        with whole(root) as draft, ThreadPoolExecutor() as threads:
             for split, count in SPLITS.items():
                 (draft / split).mkdir(parents=True)
-                images = tuple(_scene(draft / split / f"{split}_{n:02}.jpg", n) for n in range(1, count + 1))
+                numbers = range(1, count + 1)
+                images = tuple(threads.map(_scene, [draft / split / f"{split}_{n:02}.jpg" for n in numbers], numbers))
                 ids = {label: label + 1 for label in range(len(CLASSES))}
                 write_json(draft / "annotations" / f"{split}.json", coco_file(images, CLASSES, ids))
     return root
@@ -40,8 +44,8 @@ def _shade(colour: Colour, factor: float) -> Colour:
     return tuple(min(255, round(channel * factor)) for channel in colour)
 
 
-def _part(name: str, dice: random.Random) -> PIL.Image.Image:
-    metal = _shade(dice.choice(METALS), dice.uniform(0.85, 1.15))
+@cache
+def _sprite(name: str, metal: Colour) -> PIL.Image.Image:
     dark, light, hole = _shade(metal, 0.55), _shade(metal, 1.2), (0, 0, 0, 0)
     sprite = PIL.Image.new("RGBA", (SPRITE, SPRITE), hole)
     draw, middle = ImageDraw.Draw(sprite), (SPRITE / 2, SPRITE / 2)
@@ -63,17 +67,25 @@ def _part(name: str, dice: random.Random) -> PIL.Image.Image:
         draw.circle(middle, 36, outline=light, width=3)
     else:
         draw.rounded_rectangle((30, 58, 130, 102), 8, fill=metal, outline=dark, width=4)
+    return sprite.reduce(2)
+
+
+def _part(name: str, dice: random.Random) -> PIL.Image.Image:
+    sprite = _sprite(name, _shade(dice.choice(METALS), round(dice.uniform(0.85, 1.15), 1)))
     side = dice.randint(58, 78) if name == "screw" else dice.randint(42, 62)
-    sprite = sprite.rotate(dice.uniform(0, 360), PIL.Image.Resampling.BICUBIC).resize((side, side))
-    return sprite.crop(sprite.getchannel("A").point(lambda alpha: 255 * (alpha > 64)).getbbox())
+    sprite = sprite.resize((side, side), PIL.Image.Resampling.BOX).rotate(
+        dice.uniform(0, 360), PIL.Image.Resampling.BILINEAR
+    )
+    return sprite.crop(sprite.getchannel("A").point(OPAQUE).getbbox())
 
 
 def _bench(dice: random.Random) -> PIL.Image.Image:
     noise = np.random.default_rng(dice.getrandbits(32))
     grain = PIL.Image.fromarray(noise.normal(1, 0.08, (90, 6)).astype(np.float32)).resize((WIDTH, HEIGHT))
-    light = np.linspace(dice.uniform(0.8, 1.2), dice.uniform(0.8, 1.2), WIDTH)
-    pixels = (np.asarray(grain) * light + noise.normal(0, 0.03, (HEIGHT, WIDTH)))[..., None] * dice.choice(BENCHES)
-    return PIL.Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
+    light = np.linspace(dice.uniform(0.8, 1.2), dice.uniform(0.8, 1.2), WIDTH, dtype=np.float32)
+    shade = np.asarray(grain) * light + 0.06 * (noise.random((HEIGHT, WIDTH), dtype=np.float32) - 0.5)
+    bands = [PIL.Image.fromarray((shade * channel).astype(np.uint8)) for channel in dice.choice(BENCHES)]
+    return PIL.Image.merge("RGB", bands)
 
 
 def _scene(path: Path, number: int) -> Image:
@@ -89,9 +101,9 @@ def _scene(path: Path, number: int) -> Image:
         centres.append(centre)
         part = _part(name, dice)
         x, y = centre[0] - part.width // 2, centre[1] - part.height // 2
-        scene.paste((15, 15, 15), (x + 2, y + 3), part.getchannel("A").point(lambda alpha: alpha // 2))
+        scene.paste((15, 15, 15), (x + 2, y + 3), part.getchannel("A").point(SHADOW))
         scene.paste(part, (x, y), part)
         if name in CLASSES:
             boxes.append(Box((x, y, x + part.width, y + part.height), CLASSES.index(name)))
-    scene.filter(ImageFilter.GaussianBlur(0.5)).save(path, quality=90)
+    scene.save(path, quality=90)
     return Image(number, path.name, path, WIDTH, HEIGHT, tuple(boxes))

@@ -5,30 +5,29 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
 import PIL.Image
 import torch
-from cachetools import LRUCache
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
+from gipl.detectors.features import FeatureCache
 from gipl.detectors.hardware import Hardware
 from gipl.detectors.tensors import Candidates, Example
 from gipl.errors import UserError
-from gipl.runs.specs import Adapters, Group, ModelSpec, Recipe
+from gipl.files import digest
+from gipl.runs.specs import RESULTS_VERSION, Adapters, Group, ModelSpec, Recipe
 from gipl.runs.weights import Pretrained
 
 RAMP = 0.05  # the share of a stage's or round's steps over which the rate rises, before its cosine decay
 LOWER_THE_RATES = (
     "Lower the rates in use (detector.lr, class_lr, backbone_lr or lora_lr), or use train.precision=float32."
 )
-
-# The output of pretrained backbones, by the content of the input, for every stage and run of this process.
-_FEATURES: LRUCache[object, Tensor] = LRUCache(1_500_000_000, getsizeof=lambda features: features.nbytes)
 
 
 class Detector(LightningModule, ABC):
@@ -47,6 +46,7 @@ class Detector(LightningModule, ABC):
     def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
         super().__init__()
         self.spec, self.base, self.hardware = spec, base, hardware
+        self.features = FeatureCache()
         self.adapters: Adapters | None = None
         self.recipe: Recipe | None = None
         self.steps_before = 0  # those of its stage that an earlier process took
@@ -67,9 +67,8 @@ class Detector(LightningModule, ABC):
     @torch.no_grad()
     def candidates(self, pixels: Tensor, width: int, height: int) -> Candidates:
         """The candidates in the pixels of the original image, on the CPU. The module keeps its mode."""
-        was_training = self.training
-        found = self.eval().propose(pixels)
-        self.train(was_training)
+        with self._evaluating():
+            found = self.propose(pixels)
         boxes = found.boxes.float().cpu().clamp(0, 1) * torch.tensor([width, height, width, height])
         visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
         if not (visible.any() and found.boxes.isfinite().all() and found.scores.isfinite().all()):
@@ -81,19 +80,30 @@ class Detector(LightningModule, ABC):
 
         def compute() -> Tensor:
             with self.hardware.autocast():
-                return backbone(pixels.to(self.device)[None] / 255)
+                return backbone(pixels.to(self.device)[None] / 255).to(self.hardware.dtype).contiguous()
 
         if not self.is_pretrained("backbone"):
-            return compute().float()
-        content = hashlib.sha256(pixels.contiguous().numpy().data).digest()
-        key = (self.spec.target, self.base.identity.digest, self.hardware, pixels.shape, content)
-        if key not in _FEATURES:
-            was_training = self.training
-            self.eval()  # a feature that is kept must hold no dropout
-            with torch.no_grad():
-                _FEATURES[key] = compute()
-            self.train(was_training)
-        return _FEATURES[key].float()
+            return compute()
+
+        def frozen() -> Tensor:
+            with torch.no_grad(), self._evaluating():  # a feature that is kept must hold no dropout
+                return compute()
+
+        if self.training and self.recipe and self.recipe.augment.changes_images:  # they never come again
+            return frozen()
+        content = hashlib.sha256(pixels.contiguous().numpy().data).hexdigest()
+        model = [RESULTS_VERSION, self.spec.target, self.spec.image_size, self.base.identity.digest]
+        key = digest([model, self.hardware.arithmetic, pixels.shape, content])
+        return self.features.get(key, frozen, self.training)
+
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        if not self.training:
+            yield
+            return
+        self.eval()
+        yield
+        self.train()
 
     def train(self, mode: bool = True) -> Self:
         """A tower that is still as pretrained has no dropout, whether or not its output is cached."""

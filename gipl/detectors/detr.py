@@ -68,7 +68,7 @@ class Detr(Detector):
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Logits, boxes and embeddings after each decoder layer. One image at a time, so that none is padded."""
-        features = self.backbone_features(self._last_feature_map, pixels)
+        features = self.backbone_features(self._last_feature_map, pixels).float()
         with self.hardware.autocast():
             output = self.transformer(pixel_values=features, output_hidden_states=True)
         earlier = [self.transformer.decoder.layernorm(state.float()) for state in output.decoder_hidden_states[1:-1]]

@@ -1,8 +1,13 @@
 """The device and precision that this machine is good at."""
 
+import math
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
+from importlib.metadata import version
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
@@ -10,14 +15,39 @@ from torch import Tensor, nn
 from gipl.errors import UserError
 from gipl.runs.specs import Compute
 
+LIBRARIES = ("torch", "transformers")
+
 
 @dataclass(frozen=True)
 class Hardware:
     device: str
     precision: str
 
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.precision)
+
+    @property
+    def arithmetic(self) -> list[object]:
+        """All that decides how a result is rounded."""
+        return [self.device, self.precision, torch.get_num_threads(), *_machine()]
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device, torch.bfloat16, enabled=self.precision == "bfloat16")
+
+
+@cache
+def _machine() -> list[object]:
+    return [torch.backends.cpu.get_cpu_capability(), torch.cpu._is_amx_tile_supported(), *map(version, LIBRARIES)]
+
+
+def allowed_cpus(cgroup: Path = Path("/sys/fs/cgroup/cpu.max")) -> int | None:
+    """A job's or a container's share. torch knows only which cores it may run on, and those can be many more."""
+    shares = [int(share)] if (share := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal() else []
+    with suppress(OSError, ValueError):  # no cgroup, or a quota of "max"
+        quota, period = map(int, cgroup.read_text().split())
+        shares.append(math.ceil(quota / period))
+    return min(shares, default=None)
 
 
 def keep_float32(*layers: nn.Module) -> None:
@@ -45,4 +75,6 @@ def choose_hardware(compute: Compute) -> Hardware:
         native = torch.cpu._is_avx512_bf16_supported()
     if compute.precision == "bfloat16" and not native:
         raise UserError(f"This {device} device has no bfloat16 instructions. Use train.precision=auto.")
+    if (allowed := allowed_cpus()) and allowed < torch.get_num_threads() and "OMP_NUM_THREADS" not in os.environ:
+        torch.set_num_threads(allowed)
     return Hardware(device, "bfloat16" if native and compute.precision != "float32" else "float32")

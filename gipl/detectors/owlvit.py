@@ -5,13 +5,15 @@ from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import elu, pad
 from torch.nn.functional import normalize as unit_length
-from torch.nn.functional import pad
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import normalize
 from transformers import CLIPTokenizer, Owlv2ForObjectDetection, OwlViTForObjectDetection
 
+from gipl.detectors import attention
 from gipl.detectors.base import Detector
+from gipl.detectors.few_rows import on_few_rows
 from gipl.detectors.hardware import Hardware
 from gipl.detectors.pretrained import load_network, load_tokenizer
 from gipl.detectors.set_loss import set_loss
@@ -38,6 +40,7 @@ class OwlVit(Detector):
     def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
         super().__init__(spec, base, hardware)
         self.net = load_network(base, self.architecture)
+        self.net.config.vision_config._attn_implementation = attention.NAME
         self.tokens = _tokenize(spec, base, self.net.config.text_config)
         # Added to the prompts' embeddings, so that a class can move away from what its name means.
         self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.net.config.projection_dim))
@@ -62,12 +65,20 @@ class OwlVit(Detector):
     def forward(self, images: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
         features = torch.cat([self.backbone_features(self._patch_features, pixels) for pixels in images])
         queries = self._text_embeddings() + self.class_offsets
-        logits, embeddings = self.net.class_head(features, queries.expand(len(images), -1, -1), None)
+        head = self.net.class_head
         with self.hardware.autocast():
-            offsets = self.net.box_head(features)
-        boxes = (offsets.float() + self.box_bias).sigmoid()
+            embeddings = head.dense0(features)
+        offsets = on_few_rows(self._box_offsets, features, self.net.box_head.parameters())
+        embeddings, features = unit_length(embeddings.float(), dim=-1), features.float()
+        likeness = embeddings @ unit_length(queries, dim=-1).T
+        logits = (likeness + head.logit_shift(features)) * (elu(head.logit_scale(features)) + 1)
+        boxes = (offsets + self.box_bias).sigmoid()
         shares = torch.stack([extent(pixels) for pixels in images])[:, None].to(self.device) / self.side  # not padding
         return logits, box_convert(boxes, "cxcywh", "xyxy") / shares, embeddings
+
+    def _box_offsets(self, features: Tensor) -> Tensor:
+        with self.hardware.autocast():
+            return self.net.box_head(features).float()
 
     def _patch_features(self, pixels: Tensor) -> Tensor:
         tower = self.net.owlvit.vision_model

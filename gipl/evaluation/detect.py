@@ -1,6 +1,11 @@
 """Prediction over many images."""
 
+from collections.abc import Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
+
+from torch import Tensor
 
 from gipl.data.images import load_image
 from gipl.data.records import Image, Images
@@ -13,15 +18,30 @@ from gipl.terminal import progress
 def detect(detector: Detector, images: Images, nms: float, max_detections: int, title: str) -> Images:
     """The same images, with the detector's boxes in place of their own. Each is decoded once, whatever its tiles."""
 
-    def one(image: Image, grid: list[Window]) -> Image:
-        picture, found = load_image(image), []
-        most = max_detections if len(grid) == 1 else min(max_detections, detector.candidate_count)
+    def inputs(image: Image, grid: list[Window]) -> Iterator[Tensor]:
+        picture = load_image(image)
         for window in grid:
-            part = picture if len(grid) == 1 else picture.crop(window)
-            found.append((window, detector.candidates(resized(part, detector), *part.size).detections(nms, most)))
+            yield resized(picture if len(grid) == 1 else picture.crop(window), detector)
+
+    def one(image: Image, grid: list[Window]) -> Image:
+        most, found = max_detections if len(grid) == 1 else min(max_detections, detector.candidate_count), []
+        for window in grid:
+            left, top, right, bottom = window
+            found.append((window, detector.candidates(next(ready), right - left, bottom - top).detections(nms, most)))
             advance()
         return replace(image, boxes=merge(image, found)[:max_detections])
 
     grids = [windows(image, detector.spec.tiling) for image in images]
-    with progress(title, sum(map(len, grids))) as advance:
+    with progress(title, sum(map(len, grids))) as advance, ThreadPoolExecutor(1) as decoder:
+        ready: Iterator[Tensor] = chain.from_iterable(map(inputs, images, grids))
+        if detector.hardware.device != "cpu":  # whose cores are all busy, and would wait for each other
+            ready = _one_ahead(ready, decoder)
         return tuple(map(one, images, grids))
+
+
+def _one_ahead(inputs: Iterator[Tensor], decoder: Executor) -> Iterator[Tensor]:
+    """The next is decoded while the detector works on this one."""
+    coming = decoder.submit(next, inputs, None)
+    while (pixels := coming.result()) is not None:
+        coming = decoder.submit(next, inputs, None)
+        yield pixels

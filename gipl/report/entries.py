@@ -16,7 +16,17 @@ from gipl.terminal import counted
 
 # These change no score, or are what the dataset's label stands for.
 UNSHOWN = (
-    *("seed", "output_dir", "data_dir", "dry_run", "logger", "eval", "train.save_every", "train.checkpointing"),
+    *(
+        "seed",
+        "output_dir",
+        "data_dir",
+        "dry_run",
+        "logger",
+        "eval",
+        "train.save_every",
+        "train.cache_gb",
+        "train.checkpointing",
+    ),
     *("dataset.root", "dataset.format", "dataset.source", "dataset.layout", "detector._target_", "threshold.score"),
 )
 

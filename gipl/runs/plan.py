@@ -12,7 +12,18 @@ from gipl.data.records import Split
 from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, slug
-from gipl.runs.specs import RESULTS_VERSION, Adapters, Compute, Group, ModelSpec, Recipe, Rounds, Selection, Stage
+from gipl.runs.specs import (
+    RESULTS_VERSION,
+    Adapters,
+    Cache,
+    Compute,
+    Group,
+    ModelSpec,
+    Recipe,
+    Rounds,
+    Selection,
+    Stage,
+)
 from gipl.runs.weights import weights_key
 
 # The warm-up of threshold=auto is short and gentle: at the full rates, the box layers overfit the few given boxes.
@@ -63,6 +74,10 @@ class Plan:
     def store(self) -> Path:
         """Where the stages of all the runs in `output_dir` are kept."""
         return self.folder.parent / "stages"
+
+    @property
+    def cache(self) -> Cache:
+        return Cache(folder=self.store / "features", gigabytes=self.config.train.cache_gb)
 
     @property
     def is_dota(self) -> bool:

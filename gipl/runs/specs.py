@@ -28,6 +28,13 @@ class Compute(Frozen):
     precision: Precision
 
 
+class Cache(Frozen):
+    """Where frozen backbones' features are kept. It is in no key."""
+
+    folder: Path
+    gigabytes: float
+
+
 class Adapters(Frozen):
     rank: Count
     alpha: Positive

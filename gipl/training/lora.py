@@ -2,7 +2,6 @@
 
 import re
 
-from peft import LoraConfig, inject_adapter_in_model
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import nn
 
@@ -13,6 +12,8 @@ from gipl.terminal import counted, say
 
 
 def add_adapters(detector: Detector, adapters: Adapters) -> None:
+    from peft import LoraConfig, inject_adapter_in_model  # most runs need not wait for it
+
     targets = []
     for part in adapters.parts:
         layers = [

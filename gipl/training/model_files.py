@@ -8,17 +8,21 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 
 from gipl.detectors.base import Detector
+from gipl.detectors.features import FeatureCache
+from gipl.detectors.frozen import pack_frozen_layers
 from gipl.detectors.hardware import choose_hardware
 from gipl.errors import UserError, listing
 from gipl.files import share, whole
 from gipl.runs.card import CARD, EARLIER, TENSORS, ModelCard, Output, read_card, write_card
-from gipl.runs.specs import Compute, ModelSpec
+from gipl.runs.specs import Cache, Compute, ModelSpec
 from gipl.runs.weights import Pretrained
 from gipl.terminal import quiet_libraries
 from gipl.training.lora import add_adapters
 
 
-def load_detector(spec: ModelSpec, base: Pretrained, compute: Compute, saved: Path | None = None) -> Detector:
+def load_detector(
+    spec: ModelSpec, base: Pretrained, compute: Compute, saved: Path | None = None, cache: Cache | None = None
+) -> Detector:
     """The pretrained detector with new class layers or, given a `saved` model's folder, that model."""
     try:
         architecture = get_class(spec.target)
@@ -31,7 +35,10 @@ def load_detector(spec: ModelSpec, base: Pretrained, compute: Compute, saved: Pa
     detector.changed.update(name for name, group, _ in detector.weights() if group == "classes")
     if saved:
         _apply(detector, saved)
-    return detector.to(detector.hardware.device)
+    if cache and cache.gigabytes and detector.hardware.device == "cpu":  # a GPU computes them as fast as a disk reads
+        detector.features = FeatureCache(cache.folder, cache.gigabytes * 1e9)
+    pack_frozen_layers(detector.to(detector.hardware.device).requires_grad_(False).eval())
+    return detector
 
 
 def _apply(detector: Detector, folder: Path) -> None:

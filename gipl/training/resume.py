@@ -55,7 +55,8 @@ class Resume(Callback):
         if batch_idx % self.data.recipe.accumulate:
             return
         seeds = np.random.SeedSequence([self.data.seed, self.data.state.step, trainer.global_rank])
-        torch.manual_seed(int(seeds.generate_state(1)[0]))  # dropout must not depend on where the process began
+        seed = int(seeds.generate_state(1)[0])  # dropout must not depend on where the process began
+        (torch.manual_seed if pl_module.device.type == "cuda" else torch.default_generator.manual_seed)(seed)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int

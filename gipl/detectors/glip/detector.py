@@ -74,7 +74,7 @@ class Glip(Detector):
 
     def forward(self, pixels: Tensor) -> Iterator[tuple[Dense, Anchors, Caption]]:
         """Under each caption. One image at a time, since GLIP masks no padding and another's would change it."""
-        cells = self.backbone_features(self._cells, pixels)
+        cells = self.backbone_features(self._cells, pixels).float()
         anchors = Anchors.over(pixels.shape[1], pixels.shape[2], self.device)
         for caption in self.captions:
             caption = caption.to(self.device)

@@ -1,4 +1,4 @@
-"""Grounding DINO and MM Grounding DINO: transformers' networks, with a loss and a class scorer of our own.
+"""Transformers' networks, with a loss and a class scorer of our own.
 
 The stock loss teaches the proposal head nothing, and the stock post-processing returns phrases and not classes.
 """
@@ -16,6 +16,7 @@ from transformers import BertTokenizer, GroundingDinoForObjectDetection, MMGroun
 
 from gipl.detectors.base import Detector
 from gipl.detectors.captions import Caption, joined, write_captions
+from gipl.detectors.grounding_dino.deformable import DeformableSampling
 from gipl.detectors.hardware import Hardware, keep_float32
 from gipl.detectors.pretrained import load_network, load_tokenizer
 from gipl.detectors.set_loss import over_layers, set_loss
@@ -63,6 +64,10 @@ class GroundingDino(Detector):
         self.net.backbone.conv_encoder.model.swin.layernorm = nn.Identity()  # unused, and in no checkpoint
         # Sampling positions and proposals take their precision from these, and bfloat16 would be pixels off.
         keep_float32(*self.net.input_proj_vision, self.net.text_projection)
+        for layer in self.net.encoder.layers:
+            layer.deformable_layer.self_attn.attn = DeformableSampling()
+        for layer in self.net.decoder.layers:
+            layer.encoder_attn.attn = DeformableSampling()
 
         tokenizer = load_tokenizer(BertTokenizer, base, config.text_config.vocab_size)
         self.captions = write_captions(spec.classes, spec.prompts, tokenizer, config.max_text_len, final_stop=True)

@@ -1,0 +1,125 @@
+"""One prediction or training step, timed on both sides in turn. Each side has a process of its own."""
+
+import multiprocessing
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks import stock
+from benchmarks.memory import peak_so_far
+from benchmarks.workbench import detector_of, noise, planned, trainer_of
+from gipl.data.records import Images
+from gipl.detectors.views import resized
+from gipl.evaluation.coco_scores import coco_scores
+from gipl.evaluation.detect import detect
+from gipl.runs.plan import Plan
+from gipl.terminal import console
+
+TURNS = 4  # after one that warms up
+IMAGES = 4  # of the scored split, in each turn of `predict`
+
+
+class Side:
+    """`stock`, `autocast` (the same under bfloat16) or `gipl`, ready to do one kind of work."""
+
+    current: "Side"
+
+    def __init__(self, side: str, kind: str, scratch: Path, overrides: list[str]) -> None:
+        console.quiet = True
+        self.plan, self.autocast = planned(scratch, *overrides), side == "autocast"
+        self.found: Images = ()
+        self.work = getattr(self, f"_{kind}")(self.plan, side == "gipl")
+        self.count = IMAGES if kind == "predict" else 1
+        Side.current = self
+
+    def _predict(self, plan: Plan, ours: bool) -> Callable[[], object]:
+        images, detector = plan.task.scored.images, detector_of(plan) if ours else stock.StockOwl(plan)
+
+        def work() -> None:
+            new = (images * 2)[len(self.found) % len(images) :][:IMAGES]
+            if isinstance(detector, stock.StockOwl):
+                self.found += detector.detect(new)
+            else:
+                self.found += detect(detector, new, plan.config.detector.nms, plan.task.max_detections, "")
+
+        return work
+
+    def _noise(self, plan: Plan, ours: bool) -> Callable[[], object]:
+        picture = noise()
+        if not ours:
+            model = stock.StockGroundingDino(plan)
+            return lambda: model.detect(picture)
+        detector = detector_of(plan)
+        return lambda: detector.candidates(resized(picture, detector), *picture.size).detections(1, 300)
+
+    def _step(self, plan: Plan, ours: bool) -> Callable[[], object]:
+        if ours:
+            step = trainer_of(plan)
+        else:
+            step = stock.lora_trainer(plan) if plan.config.has_lora else stock.StockGroundingDino(plan).step
+        pictures = [noise() for _ in range(plan.config.detector.batch_size)]
+        return lambda: step([picture.rotate(torch.rand(1).item()) for picture in pictures])  # new to every cache
+
+
+def _turn() -> float:
+    side, start = Side.current, time.monotonic()
+    with torch.autocast(stock.DEVICE, torch.bfloat16, enabled=side.autocast):
+        side.work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return (time.monotonic() - start) / side.count
+
+
+def _counted_turn() -> float:
+    with FlopCounterMode(display=False) as counter:
+        _turn()
+    return counter.get_total_flops() / Side.current.count
+
+
+def _summary() -> dict[str, float]:
+    task, found = Side.current.plan.task, Side.current.found
+    summary = {"peak_gb": peak_so_far()}
+    if found := found[: len(task.scored.images)]:
+        summary["AP50"] = coco_scores(task.scored.images[: len(found)], found, task.classes, task.max_detections)[
+            "AP50"
+        ]
+    return summary
+
+
+def compare(kind: str, scratch: Path, overrides: list[str], sides: list[str]) -> dict[str, Any]:
+    """For each side the median seconds, its peak memory and, where it predicts labelled images, its score."""
+    row: dict[str, Any] = {}
+    with ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pools = {side: ProcessPoolExecutor(1, spawn, Side, (side, kind, scratch, overrides)) for side in sides}
+        for side, pool in pools.items():
+            warm = stack.enter_context(pool).submit(_counted_turn if side == "stock" else _turn).result()
+            row |= {"gflop": warm / 1e9} if side == "stock" else {}
+        turns = [{side: pool.submit(_turn).result() for side, pool in pools.items()} for _ in range(TURNS)]
+        for side, pool in pools.items():
+            measured = {"seconds": statistics.median(turn[side] for turn in turns), **pool.submit(_summary).result()}
+            prefix = {"stock": "baseline_", "autocast": "autocast_", "gipl": ""}[side]
+            row |= {prefix + name: value for name, value in measured.items()}
+    return row
+
+
+def matrix_limit(dtype: torch.dtype) -> float:
+    """GFLOP/s in the best of several large products, by torch's default and, on a CPU, by oneDNN."""
+    left, right = torch.randn(2, 2048, 2048, dtype=dtype, device=stock.DEVICE)
+    ways: list[Callable[[], torch.Tensor]] = [lambda: left @ right]
+    if left.is_cpu and torch.backends.mkldnn.is_available():
+        packed = torch.ops.mkldnn._reorder_linear_weight(right, len(left))
+        ways.append(lambda: torch.ops.mkldnn._linear_pointwise(left, packed, None, "none", [], ""))
+    times = []
+    for way in ways * 6:
+        start = time.monotonic()
+        way()[0, 0].item()
+        times.append(time.monotonic() - start)
+    return 2 * len(left) ** 3 / min(times) / 1e9

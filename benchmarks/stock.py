@@ -1,0 +1,177 @@
+"""The baseline: what one would write with transformers, its processors and peft, in float32 and a plain loop.
+
+It shares gipl's reading of the data, its loss, its rules for pseudo boxes and its scorer, so both sides do one job.
+
+    python -m benchmarks.stock SHARE_OF_STEPS [overrides]
+
+That does one whole run of OWL-ViT, and prints its score and its steps as JSON.
+"""
+
+import json
+import math
+import random
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any, cast
+
+import PIL.Image
+import torch
+import transformers
+from torch import Tensor
+from torchvision.ops import box_convert
+
+from benchmarks.workbench import BOXES, planned
+from gipl.data.records import Box, Image, Images
+from gipl.detectors.set_loss import set_loss
+from gipl.detectors.tensors import Candidates, Example, corners_of, labels_of
+from gipl.detectors.views import View, Viewer, views_of
+from gipl.evaluation.coco_scores import coco_scores
+from gipl.pseudo.labellers import FixedThreshold, SelfCalibrating
+from gipl.runs.plan import Plan
+from gipl.runs.specs import Recipe
+from gipl.runs.weights import fetch
+
+transformers.utils.logging.disable_progress_bar()
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class StockOwl:
+    def __init__(self, plan: Plan) -> None:
+        self.plan, folder = plan, fetch(plan.config.detector.weights).path
+        self.net = transformers.OwlViTForObjectDetection.from_pretrained(folder).to(DEVICE).requires_grad_(False)
+        self.processor = transformers.OwlViTImageProcessor()
+        tokens = transformers.CLIPTokenizer.from_pretrained(folder)(
+            list(plan.model.prompts), padding=True, return_tensors="pt"
+        )
+        text = self.net.owlvit.get_text_features(**tokens.to(DEVICE)).pooler_output
+        self.text = torch.nn.functional.normalize(text, dim=-1)
+        self.offsets = torch.zeros_like(self.text, requires_grad=True)
+        self.prepared = cache(lambda path: self.pixels(PIL.Image.open(path)))  # of the support images
+
+    def pixels(self, picture: PIL.Image.Image) -> Tensor:
+        return self.processor(picture, return_tensors="pt").pixel_values[0].to(DEVICE)
+
+    def __call__(self, pixels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        grid = self.net.image_embedder(pixels)[0]
+        features, queries = grid.flatten(1, 2), (self.text + self.offsets).expand(len(pixels), -1, -1)
+        logits, embeddings = self.net.class_predictor(features, queries)
+        return logits, box_convert(self.net.box_predictor(features, grid), "cxcywh", "xyxy"), embeddings
+
+    @torch.no_grad()
+    def propose(self, pixels: Tensor, image: Image) -> Candidates:
+        logits, boxes, embeddings = (part[0].float().cpu() for part in self(pixels[None]))
+        return Candidates(
+            boxes.clamp(0, 1) * torch.tensor([image.width, image.height] * 2), logits.sigmoid(), embeddings
+        )
+
+    def candidates(self, image: Image, view: View) -> Candidates:
+        found = self.propose(view.pixels(self.prepared(image.path)), image)
+        return replace(found, boxes=view.boxes(found.boxes, image.width, image.height))
+
+    def detect(self, images: Images) -> Images:
+        nms, most = self.plan.config.detector.nms, self.plan.task.max_detections
+        found = (self.propose(self.pixels(PIL.Image.open(image.path)), image) for image in images)
+        return tuple(replace(i, boxes=own.detections(nms, most)) for i, own in zip(images, found, strict=True))
+
+    def optimizer(self, recipe: Recipe, weights: Iterable[Tensor]) -> torch.optim.Optimizer:
+        rate = recipe.rates["adapters" if "adapters" in recipe.rates else "head"]
+        groups = [{"params": [self.offsets], "lr": recipe.rates["classes"]}, {"params": list(weights), "lr": rate}]
+        return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay)
+
+    def step(self, batch: Sequence[Example], optimizer: torch.optim.Optimizer, clip: float) -> None:
+        logits, boxes, _ = self(torch.stack([example.pixels for example in batch]))
+        _descend(torch.stack(list(set_loss(logits, boxes, batch).values())).sum(), optimizer, clip)
+
+    def train(self, images: Images, recipe: Recipe, steps: int) -> None:
+        heads = torch.nn.ModuleList([self.net.class_head, self.net.box_head]).requires_grad_()
+        optimizer, views = self.optimizer(recipe, heads.parameters()), views_of(recipe.flips)
+        schedule = transformers.get_cosine_schedule_with_warmup(optimizer, math.ceil(0.05 * steps), steps)
+        for _ in range(steps):
+            batch = []
+            for image in random.sample(images, recipe.batch_size):
+                view, size = random.choice(views), torch.tensor([image.width, image.height] * 2)
+                boxes, ignored = (view.boxes(corners_of(kind) / size) for kind in (image.objects, image.ignored))
+                batch.append(Example(view.pixels(self.prepared(image.path)), boxes, labels_of(image.objects), ignored))
+            self.step(batch, optimizer, recipe.clip)
+            schedule.step()
+
+
+def _descend(loss: Tensor, optimizer: torch.optim.Optimizer, clip: float) -> None:
+    loss.backward()
+    torch.nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], clip)
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def lora_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
+    from peft import LoraConfig, inject_adapter_in_model
+
+    assert plan.final is not None
+    model, recipe, lora = StockOwl(plan), plan.final.recipe, plan.config.lora
+    layers = r"owlvit\.vision_model\..*\.[qv]_proj|(class|box)_head\.dense\d"
+    inject_adapter_in_model(LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=layers), model.net)
+    optimizer = model.optimizer(recipe, (p for p in model.net.parameters() if p.requires_grad))
+    labels = torch.zeros(len(BOXES), dtype=torch.long)
+    return lambda pictures: model.step(
+        [Example(model.pixels(picture), BOXES, labels, BOXES[:0]) for picture in pictures], optimizer, recipe.clip
+    )
+
+
+class StockGroundingDino:
+    def __init__(self, plan: Plan) -> None:
+        folder, self.text = fetch(plan.config.detector.weights).path, ". ".join(plan.model.prompts) + "."
+        self.net = transformers.GroundingDinoForObjectDetection.from_pretrained(folder, auxiliary_loss=True).to(DEVICE)
+        tokenizer = transformers.BertTokenizer.from_pretrained(folder)
+        self.processor = transformers.GroundingDinoProcessor(transformers.GroundingDinoImageProcessor(), tokenizer)
+        self.optimizer, self.clip = torch.optim.AdamW(self.net.parameters(), 1e-5), plan.config.detector.clip
+
+    def inputs(self, pictures: Sequence[PIL.Image.Image]) -> Any:
+        return self.processor(images=list(pictures), text=[self.text] * len(pictures), return_tensors="pt").to(DEVICE)
+
+    @torch.no_grad()
+    def detect(self, picture: PIL.Image.Image) -> Tensor:
+        output = self.net.eval()(**self.inputs([picture]))
+        return output.pred_boxes[0, output.logits[0].amax(dim=-1).topk(300).indices].cpu()
+
+    def step(self, pictures: Sequence[PIL.Image.Image]) -> None:
+        boxes = box_convert(BOXES, "xyxy", "cxcywh").to(DEVICE)
+        labels = [{"boxes": boxes, "class_labels": torch.zeros_like(boxes[:, 0], dtype=torch.long)} for _ in pictures]
+        _descend(self.net.train()(**self.inputs(pictures), labels=labels).loss, self.optimizer, self.clip)
+
+
+def run(plan: Plan, share: float) -> dict[str, float]:
+    """The plan's warm-up or fine-tune, and its rounds, each with that share of its steps."""
+    random.seed(plan.config.seed)
+    model, given, (first, last) = StockOwl(plan), plan.task.support.images, plan.chain
+    viewer, rounds, timed = cast(Viewer, model), last.rounds, {"steps": 0.0, "step_seconds": 0.0}
+    assert rounds is not None
+
+    def train(images: Images, recipe: Recipe) -> None:
+        start, steps = time.monotonic(), math.ceil(share * recipe.steps)
+        model.train(images, recipe, steps)
+        timed["steps"] += steps
+        timed["step_seconds"] += time.monotonic() - start
+
+    label: Callable[[str], Images]
+    if rounds.score is None:
+        unknown = (replace(i, boxes=(*i.boxes, Box((0, 0, i.width, i.height), 0, ignore=True))) for i in given)
+        train(tuple(unknown), first.recipe)
+        label = SelfCalibrating(given, len(given), viewer, views_of(first.recipe.flips), rounds.nms, [])
+    else:
+        train(given, first.recipe)
+        label = FixedThreshold(given, viewer, rounds.score, rounds.nms)
+    for _ in range(rounds.count):
+        train(label("Labelling"), last.recipe)
+    task = plan.task
+    scores = coco_scores(task.scored.images, model.detect(task.scored.images), task.classes, task.max_detections)
+    return {"AP50": scores["AP50"], "all_steps": first.steps + last.steps, **timed}
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(run(planned(Path(scratch), *sys.argv[2:]), float(sys.argv[1]))))

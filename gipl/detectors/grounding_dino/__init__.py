@@ -1,0 +1,1 @@
+"""Grounding DINO (Liu and others, 2023), and MM Grounding DINO."""

@@ -1,0 +1,136 @@
+"""Each fast path gives what the plain one does, and the feature cache stays right and within its size."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+import tiny
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from outcomes import everything
+from torch.nn.functional import scaled_dot_product_attention
+
+from gipl.cli import main
+from gipl.detectors import attention, features
+from gipl.detectors.features import FeatureCache
+from gipl.detectors.few_rows import on_few_rows
+from gipl.detectors.frozen import pack_frozen_layers
+from gipl.detectors.hardware import allowed_cpus
+from gipl.detectors.owlvit import OwlVit
+from gipl.errors import UserError
+from gipl.evaluation.detect import _one_ahead
+
+
+def layers():
+    torch.manual_seed(0)
+    return torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.Linear(16, 4, bias=False))
+
+
+def test_a_packed_layer_computes_the_same_and_follows_its_weights_once_they_train():
+    plain, packed, values = layers(), layers().requires_grad_(False), torch.randn(2, 8, 70).mT
+    pack_frozen_layers(packed)
+    torch.testing.assert_close(packed(values), plain(values))
+    for network in (plain, packed):
+        network.requires_grad_()[0].weight.data += 1
+    with torch.no_grad():
+        torch.testing.assert_close(packed(values), plain(values))
+
+
+@given(st.sets(st.integers(0, 9)))
+def test_the_gradient_over_few_rows_is_the_whole_one(used):
+    network, values = layers(), torch.randn(2, 10, 8, requires_grad=True)
+    outputs = network(values), on_few_rows(network, values, network.parameters())
+    whole, few = (
+        torch.autograd.grad(one[1, list(used)].square().sum(), [values, *network.parameters()]) for one in outputs
+    )
+    torch.testing.assert_close(few, whole)
+
+
+def test_attention_in_parts_is_attention(monkeypatch):
+    monkeypatch.setattr(attention, "SCORES", 200)
+    torch.manual_seed(0)
+    inputs = torch.randn(3, 2, 30, 4, 8).transpose(2, 3).bfloat16()
+    ours, _ = attention.unmasked(None, *inputs, None, scaling=0.25, dropout=0)
+    expected = scaled_dot_product_attention(*inputs.float(), scale=0.25).transpose(1, 2)
+    torch.testing.assert_close(ours.float(), expected, atol=0.03, rtol=0)
+
+
+def test_the_threads_follow_a_jobs_or_a_containers_share(monkeypatch):
+    monkeypatch.delenv("SLURM_CPUS_PER_TASK", raising=False)
+    for quota, allowed in {"max 100000": None, "250000 100000": 3}.items():
+        (cgroup := Path("cpu.max")).write_text(quota)
+        assert allowed_cpus(cgroup) == allowed
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "2")
+    assert allowed_cpus(cgroup) == allowed_cpus(Path("absent")) == 2
+
+
+def test_the_cache_keeps_to_its_size_and_drops_the_longest_unused_first(tmp_path):
+    def fill(keys):
+        cache, computed = FeatureCache(tmp_path / "cache", 100 * 4128), []
+        for key in keys:
+            value = cache.get(f"k{key}", lambda key=key: computed.append(key) or torch.full((1000,), float(key)), False)
+            assert value[0] == key
+        files = list((tmp_path / "cache").iterdir())
+        assert sum(path.stat().st_size for path in files) <= cache.limit
+        for path in files:  # an hour passes
+            os.utime(path, (path.stat().st_mtime - 3600,) * 2)
+        return computed
+
+    assert len(fill(range(160))) == 160
+    assert 95 <= min(fill(range(160))) <= 105  # a long pass does not push out its own start
+    fill(range(50))
+    fill(range(200, 230))
+    assert fill([*range(50), *range(200, 230)]) == []
+
+
+@pytest.mark.parametrize("precision", ["auto", "float32"])
+def test_another_process_computes_no_feature_again_and_ends_the_same(tiny_run, monkeypatch, precision):
+    calls, tower = [], OwlVit._patch_features
+    monkeypatch.setattr(OwlVit, "_patch_features", lambda *arguments: calls.append(1) or tower(*arguments))
+
+    def run(*more):
+        calls.clear()
+        features._IN_MEMORY.clear()
+        main(["train", *tiny_run(f"train.precision={precision}", *more)])
+        return len(calls)
+
+    assert run() == 4 * 2 + 3  # the support images with their mirror images, and the test images
+    assert run("detector.lr=0.001") == 0
+    next(Path("outputs/stages/features").iterdir()).write_bytes(b"cut")
+    assert run("detector.lr=0.002") == 1
+    for more in ([], ["detector.lr=0.001"], ["detector.lr=0.002"]):
+        run(*more, "train.cache_gb=0", "output_dir=uncached")
+    assert everything("outputs") == everything("uncached")
+    assert not Path("uncached/stages/features").exists()
+
+
+def test_augmented_images_are_not_kept(train):
+    run = train("branch=finetune", "augment=ets")
+    assert len(list(run.parent.glob("stages/features/*"))) == 3  # the test images
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_trains_every_detector_and_finds_what_the_cpu_does(train, build, option):
+    run = train("train.device=cuda", "lora.rank=2", "augment=ets", "train.checkpointing=true", detector=option)
+    assert tiny.read(run / "result.json")["device"] == "cuda"
+    scores = []
+    for device in ("cuda", "cpu"):
+        model, _ = build(option, f"train.device={device}", "train.precision=float32", saved=run / "model")
+        width, height = model.input_size(120, 90)
+        pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+        scores.append(model.candidates(pixels, 120, 90).scores.flatten().topk(10).values)
+    torch.testing.assert_close(*scores, atol=0.02, rtol=0)
+
+
+def test_decoding_ahead_keeps_the_order_and_hands_on_an_error():
+    def inputs():
+        yield from torch.arange(5)
+        raise UserError("A broken image.")
+
+    with ThreadPoolExecutor(1) as decoder:
+        ready = _one_ahead(inputs(), decoder)
+        assert [next(ready) for _ in range(5)] == list(range(5))
+        with pytest.raises(UserError, match="broken"):
+            next(ready)
