@@ -6,6 +6,7 @@ defaults:
   - threshold: auto
   - lora: after_finetune
   - augment: none
+  - generator: compose
   - logger: csv
   - dataset: demo  # last, so that a dataset can set any of the keys below
   - override hydra/sweeper: gipl
@@ -30,6 +31,7 @@ dataset:  # what an option of the group does not set
   prompts: {}
   prompts_file: null
   words: {}
+  domain: the scene in this photo
   source: null
   layout: []
 
@@ -39,6 +41,20 @@ detector:  # likewise
   proposals: 500
   sampling_steps: 1
   pool_last_step: true
+
+generator:  # likewise
+  share: 0.5
+  folder: null
+  store: null
+  model: null
+  prompt: >-
+    Make a new photo of {domain}, as if taken by the same camera a moment later. Show several {classes} like those in
+    this one, of about the same size, in new places and poses. Keep the viewpoint, the style and the kind of background,
+    and vary the light and the conditions. Add no text, frame or other objects.
+  size: 1024
+  steps: 40
+  url: ${oc.env:DASHSCOPE_HTTP_BASE_URL,https://dashscope-intl.aliyuncs.com/api/v1}
+  max_images: 100
 
 shots: all
 shot: instance

@@ -2,8 +2,10 @@
 
 import time
 
+from gipl.generate.supply import generated_images
 from gipl.runs.curves import read_curves, write_curves
 from gipl.runs.folder import export_labels, export_rounds, prepare_tiles, running, tidy_up, write_previews
+from gipl.runs.generated import export_generated
 from gipl.runs.plan import Plan, check_unchanged
 from gipl.runs.result import Result, read_result, write_result
 from gipl.runs.status import Job, is_finished
@@ -40,24 +42,26 @@ def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
     base = fetch(plan.config.detector.weights, plan.config.detector.vocabulary)
     export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
     prepare_tiles(plan)
+    generated = generated_images(plan)
 
     say("Loading the detector.", "dim")
     quiet_libraries()
     from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
     from gipl.training.team import Team
 
-    images = (plan.task.support_tiles, plan.task.pool_tiles, plan.task.selection)
+    images = (plan.task.support_tiles, plan.task.pool_tiles, plan.task.selection, generated)
     place = stages.Workplace(base, *images, plan.store, plan.cache, train.save_every, train.checkpointing, patience)
     with Team(train.devices, plan.compute) as team:
-        # Fine-tune or warm-up, then pseudo-label rounds, then LoRA: whichever of them the plan has.
+        # Fine-tune or warm-up, generated images, pseudo-label rounds, LoRA: whichever of them the plan has.
         records, rounds = [], []
         for stage in plan.stages:
             records.append(stages.complete(stage, place, team, tracker.curve if stage in plan.chain else stages.ignore))
             rounds += export_rounds(plan, stage)
         write_curves(plan)
+        made = export_generated(plan)
 
         baselines = scoring.score_baselines(plan, place, team)
         scores = scoring.score_and_export(plan, base, team)
     write_previews(plan.folder)
     seconds = round(time.monotonic() - start, 2)
-    return write_result(plan, records, **scores, baselines=baselines, rounds=rounds, seconds=seconds)
+    return write_result(plan, records, **scores, baselines=baselines, rounds=rounds, generated=made, seconds=seconds)

@@ -19,6 +19,7 @@ from gipl.config.validate import validate
 from gipl.data.images import check_images
 from gipl.data.task import Tasks
 from gipl.errors import UserError, listing
+from gipl.generate.supply import before_the_queue, state_the_bill
 from gipl.runs.overview import describe
 from gipl.runs.plan import plan_run
 from gipl.runs.result import read_result
@@ -77,17 +78,19 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     for plan in runs:
         if is_finished(plan.folder):
             read_result(plan.folder)  # a damaged one is better found now than in the middle of the sweep
-    if images := {image.path: image for plan in waiting for image in plan.task.images}:
+    if images := {image.path: image for plan in waiting for image in (*plan.task.images, *plan.supply.own)}:
         check_images(list(images.values()))
     for logger in dict.fromkeys(plan.config.logger for plan in runs if is_unsent(plan)):
         check_key(logger)
     if slurm:
         check_slurm(waiting, slurm, any(config.dry_run for config in configs))
+    state_the_bill(waiting)
     if any(config.dry_run for config in configs):
         show_dry_run(runs, len(jobs))
         return
     for detector in {plan.config.detector.weights: plan.config.detector for plan in waiting}.values():
         fetch(detector.weights, detector.vocabulary)
+    before_the_queue(waiting)
 
     record_sweep(plans, command("gipl", "train", *sys.argv[1:]))
     if slurm:

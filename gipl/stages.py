@@ -11,12 +11,12 @@ from typing import Any
 import torch
 
 from gipl.data.records import Box, Images
-from gipl.detectors.base import Detector
 from gipl.detectors.views import Viewer
 from gipl.files import read_json, remove_drafts, whole, write_json
+from gipl.generate.review import Review
 from gipl.pseudo.callback import Relabel
 from gipl.runs.curves import CURVE, Point, Watcher
-from gipl.runs.labels import load_labels, save_labels
+from gipl.runs.labels import Reviewed, load_labels, load_reviewed, save_labels, save_reviewed
 from gipl.runs.locks import claim
 from gipl.runs.specs import Cache, Stage
 from gipl.runs.weights import Pretrained
@@ -30,7 +30,13 @@ from gipl.training.resume import Resume
 from gipl.training.state import StageState, read_checkpoint, write_checkpoint
 from gipl.training.team import Rank, Team
 
-TITLES = {"finetune": "Fine-tuning", "warmup": "Warming up", "lora": "Training LoRA", "rounds": "Training round"}
+TITLES = {
+    "finetune": "Fine-tuning",
+    "warmup": "Warming up",
+    "lora": "Training LoRA",
+    "generative": "Training pass",
+    "rounds": "Training round",
+}
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Workplace:
     support: Images  # their tiles, where images are tiled
     pool: Images
     selection: Images
+    generated: Images
     store: Path
     cache: Cache
     save_every: float
@@ -92,26 +99,31 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
 
     if any(link.rounds for link in stage.chain):
         support = (*support, *place.pool)
-    if parent and stage.parent and stage.parent.rounds:
-        support = load_labels(parent, stage.parent.rounds.count, support)
+    if parent and stage.parent and stage.parent.labellings and not stage.labellings:
+        support = load_labels(parent, stage.parent.labellings, support)
     if stage.name == "warmup":  # it learns what the given objects are, and nothing about the rest of their images
         support = tuple(replace(i, boxes=(*i.boxes, Box((0, 0, i.width, i.height), 0, ignore=True))) for i in support)
     data = SupportData(support, Viewer(detector), stage.recipe, stage.seed, state, rank)
+    for link in stage.chain:  # the stages after the generative one go on with its images
+        if link.generation:
+            data.share = link.generation.share
+            data.generated = (
+                () if link is stage else tuple(one.image for one in load_reviewed(link.folder_in(place.store)))
+            )
 
     title = TITLES[stage.name]
     resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(place.store), state), place.save_every)
-    if stage.rounds:
-        titles = [f"{title} {number}" for number in range(1, stage.rounds.count + 1)]
-        fit(detector, data, titles, watch, resume, Relabel(data, stage.rounds, len(place.support)))
-    elif stage.selection:
-        fit(detector, data, [title], watch, resume, KeepBest(data, stage.selection, place.selection, resume))
-    else:
-        fit(detector, data, [title], watch, resume)
+    titles = [f"{title} {number}" for number in range(1, stage.labellings + 1)] or [title]
+    review = Review(data, stage.generation, place.generated) if stage.generation else None
+    relabel = Relabel(data, stage.rounds, len(place.support)) if stage.rounds else None
+    keep_best = KeepBest(data, stage.selection, place.selection, resume) if stage.selection else None
+    fit(detector, data, titles, watch, resume, *filter(None, [review, relabel, keep_best]))
     if rank.index == 0:
-        _save(detector, state, stage.folder_in(place.store), parent)
+        _save(data, stage.folder_in(place.store), parent, review.reviewed() if review else None)
 
 
-def _save(detector: Detector, state: StageState, folder: Path, parent: Path | None) -> None:
+def _save(data: SupportData, folder: Path, parent: Path | None, reviewed: list[Reviewed] | None) -> None:
+    detector, state = data.viewer.detector, data.state
     trained = [(group, parameter.numel()) for _, group, parameter in detector.weights() if parameter.requires_grad]
     counts = {
         "steps": state.step,
@@ -123,6 +135,8 @@ def _save(detector: Detector, state: StageState, folder: Path, parent: Path | No
     with whole(folder) as draft:
         save_detector(detector, draft, parent)
         for number, labels in enumerate(state.labels, start=1):
-            save_labels(draft, number, labels)
+            save_labels(draft, number, labels[: len(data.images)])
+        if reviewed is not None:
+            save_reviewed(draft, reviewed)
         write_json(draft / CURVE, state.curve)
         write_json(draft / "stage.json", counts)

@@ -21,7 +21,15 @@ T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
 SECONDS_BETWEEN_NOTES = 2
-LIBRARY_LOGGERS = ("py.warnings", "pytorch_lightning", "lightning_fabric", "transformers", "huggingface_hub", "timm")
+LIBRARY_LOGGERS = (
+    "py.warnings",
+    "pytorch_lightning",
+    "lightning_fabric",
+    "transformers",
+    "huggingface_hub",
+    "timm",
+    "diffusers",
+)
 
 # Without markup, brackets and colons in class names and paths stay text.
 console = Console(markup=False, emoji=False, highlight=False)

@@ -25,6 +25,9 @@ settings.load_profile("seeded")
 # No test may reach the real W&B: they are offline, and the address is one where nothing listens.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_BASE_URL="http://127.0.0.1:9")
 os.environ.pop("WANDB_API_KEY", None)
+# Nor DashScope.
+os.environ["DASHSCOPE_HTTP_BASE_URL"] = "http://127.0.0.1:9"
+os.environ.pop("DASHSCOPE_API_KEY", None)
 
 DETECTORS = sorted(path.stem for path in (HOME / "conf" / "detector").glob("*.yaml"))
 
@@ -136,6 +139,12 @@ def plan(config, tiny_run):
         return plan_run(settings, Tasks().load(settings))
 
     return planned
+
+
+@pytest.fixture
+def lenient(monkeypatch):
+    """A tiny random model is sure of nothing, so far less likeness has to make an object."""
+    monkeypatch.setattr("gipl.pseudo.labellers.LIKE_ENOUGH", 0.05)
 
 
 @pytest.fixture

@@ -26,7 +26,10 @@ def test_every_yaml_composes(config, option):
 def test_every_preset_plans_the_runs_that_the_manual_says(preset, capsys):
     tiny.write_split(Path("data/dior"), "train", 101)  # as a COCO repack, with enough images for 50 shots
     tiny.write_split(Path("data/dior"), "test", 1)
-    for name in ("dota", "carpk"):
+    for shots in (1, 5, 10):
+        tiny.write(path := Path(f"data/dior/annotations/{shots}_shot.json"), tiny.read(path.with_name("train.json")))
+        tiny.edit(path, lambda file, shots=shots: file.update(annotations=file["annotations"][:shots]))
+    for name in ("dota", "carpk", "ruod", "cardd"):
         shutil.copytree("data/dior", f"data/{name}")
     main(["train", f"+multirun={preset}", "dry_run=true"])
     runs = capsys.readouterr().out.count("predict into")
@@ -37,7 +40,7 @@ def test_every_preset_plans_the_runs_that_the_manual_says(preset, capsys):
 def test_the_command_line_wins_over_a_preset(capsys):
     main(["train", "+multirun=branches", "seed=7", "dry_run=true"])
     out = capsys.readouterr().out
-    assert out.count("predict into") == 3
+    assert out.count("predict into") == 5
     assert "seed7" in out
     assert "seed0" not in out
 
@@ -57,7 +60,7 @@ def test_a_score_selects_algorithm_1(config, plan):
 
 
 def test_the_manual_names_every_setting(config):
-    manual = (HOME / "docs" / "config.md").read_text()
+    manual = "".join((HOME / "docs" / page).read_text() for page in ("config.md", "generative.md"))
     assert [key for key in Slurm.model_fields if f"`{key}`" not in (HOME / "docs" / "sweeps.md").read_text()] == []
     assert [key for key in setting_keys() if not key.endswith(".name") and f"`{key}`" not in manual] == []
 
@@ -95,6 +98,11 @@ def test_the_manual_names_every_setting(config):
         ("branch=finetune threshold.score=0.4", "threshold.score=0.4 would have no effect"),
         ("branch=finetune threshold=paper", "threshold=paper would have no effect"),
         ("branch=zero_shot train.steps=4", "no effect"),
+        ("generator=qwen", "only branch=generative and branch=both generate"),
+        ("branch=generative generator.max_images=5", "only generator=qwen buys"),
+        ("branch=generative generator.share=1", "less than 1"),
+        ("train.accumulate=2 branch=zero_shot", "trains nothing"),
+        ("select.split=val", "this run has none"),
         ("lora=direct", "until lora.rank is set"),
         ("detector.backbone_lr=0.1", "frozen"),
         ("detector=detr ++dataset.prompts.screw=bolt", "reads no prompts"),

@@ -70,7 +70,7 @@ def test_the_processes_share_labels_and_weights_but_not_images(plan):
     planned = plan("train.devices=2", "threshold.score=0.001", "branch.rounds=2")
     rounds = planned.final.model_copy(update={"parent": None})
     base = fetch(planned.config.detector.weights)
-    place = stages.Workplace(base, planned.task.support.images, (), (), planned.store, planned.cache, 9, False, 9)
+    place = stages.Workplace(base, planned.task.support.images, (), (), (), planned.store, planned.cache, 9, False, 9)
     with Team(2, planned.compute) as team:
         first, second = team.run(train_and_tell, rounds, place)
         with pytest.raises(UserError, match="helper's own words"):

@@ -47,6 +47,14 @@ def test_a_run_stopped_in_any_step_repeats_none_and_ends_the_same(tiny_run, stop
     assert leftovers("outputs") == []
 
 
+def test_the_generative_stage_resumes_too(tiny_run, stop_during):
+    overrides = tiny_run("branch=both", "branch.rounds=1", "generator.min_images=4")
+    steps, stops = stop_during([*overrides, "output_dir=undisturbed"]), [4, 2, 6, 1]
+    assert [stop_during(overrides, nth) for nth in stops] == stops
+    assert stop_during(overrides) == steps - sum(stops)
+    assert everything("outputs") == everything("undisturbed")
+
+
 def test_ctrl_c_keeps_the_steps_taken(tiny_run, stop_during, capsys):
     stop_during(tiny_run("branch=finetune"), 2, signal.SIGINT)
     assert "The same command goes on" in capsys.readouterr().err

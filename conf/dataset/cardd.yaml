@@ -2,6 +2,7 @@
 # Damage to cars.
 defaults:
   - override /detector: grounding_dino_base
+  - override /branch: generative
   - override /augment: ets
 
 dataset:
@@ -12,6 +13,7 @@ dataset:
   layout:
     - annotations/1_shot.json, 5_shot.json, 10_shot.json and test.json
     - train/ and test/, with the images
+  domain: a damaged car
   words:
     dent: dent in a car
     scratch: scratch on a car

@@ -8,6 +8,7 @@ dataset:
   format: carpk
   root: ${data_dir}/carpk
   source: https://lafi.github.io/LPN/
+  domain: a car park seen from a drone
   layout:
     - CARPK_devkit/data/Images/ and Annotations/
     - CARPK_devkit/data/ImageSets/train.txt and test.txt

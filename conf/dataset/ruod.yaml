@@ -2,6 +2,7 @@
 # Underwater scenes.
 defaults:
   - override /detector: grounding_dino_base
+  - override /branch: generative
   - override /augment: ets
 
 dataset:
@@ -12,6 +13,7 @@ dataset:
   layout:
     - annotations/1_shot.json, 5_shot.json, 10_shot.json and test.json
     - train/ and test/, with the images
+  domain: an underwater scene
   words:
     holothurian: sea cucumber
     echinus: sea urchin

@@ -14,8 +14,13 @@ RECIPE = [
     )
 ]
 TRAINING = ["augment", "train.steps", "train.save_every", "train.accumulate", "train.checkpointing"]
+MAKING = ["per_image", "min_images", "store"]
 POOL = ["dataset.unlabelled", "dataset.max_unlabelled"]
 WANDB = [f"logger.{key}" for key in ("project", "entity", "group", "offline")]
+
+
+def _generator(*keys: str) -> list[str]:
+    return [f"generator.{key}" for key in keys]
 
 
 def trained_parts(config: Config, lora: bool) -> tuple[Part, ...]:
@@ -28,7 +33,7 @@ def trained_parts(config: Config, lora: bool) -> tuple[Part, ...]:
 
 def idle_settings(config: Config) -> dict[str, str]:
     """Each key or group that cannot affect this run, with the reason."""
-    dataset, has_lora = config.dataset, config.has_lora
+    dataset, generator, has_lora = config.dataset, config.generator, config.has_lora
     direct = has_lora and config.lora.name == "direct"
     trained = {*(() if direct else trained_parts(config, False)), *(trained_parts(config, True) if has_lora else ())}
     rules = [
@@ -42,10 +47,16 @@ def idle_settings(config: Config) -> dict[str, str]:
         ),
         (config.detector.sampling_steps == 1, ["detector.pool_last_step"], "there is only one sampling step"),
         (
-            config.branch.name != "pseudo",
+            not config.has_rounds,
             ["threshold", "branch.rounds", *POOL],
-            "only branch=pseudo makes pseudo-labels",
+            "only branch=pseudo and branch=both have pseudo-label rounds",
         ),
+        (not config.generates, ["generator", "dataset.domain"], "only branch=generative and branch=both generate"),
+        (not generator.share, _generator("folder", *MAKING), "generator.share=0 uses no generated image"),
+        (generator.name == "folder", _generator(*MAKING), "generator.folder takes the generator's place"),
+        (not generator.reads_prompts, [*_generator("model", "prompt", "size"), "dataset.domain"], "no model is asked"),
+        (generator.name != "diffusers", _generator("steps"), "only generator=diffusers takes steps"),
+        (not generator.costs_money, _generator("url", "max_images"), "only generator=qwen buys images"),
         (not has_lora, ["lora", "detector.lora_parts", "detector.lora_lr"], "LoRA is off until lora.rank is set"),
         (not dataset.unlabelled, ["dataset.max_unlabelled"], "there is no pool until dataset.unlabelled is set"),
         (not dataset.holdout, ["dataset.holdout_seed"], "nothing is held out until dataset.holdout is set"),
@@ -62,7 +73,7 @@ def idle_settings(config: Config) -> dict[str, str]:
         ),
         (config.train.steps is not None, ["detector.epochs", "detector.min_steps"], "train.steps replaces it"),
         (
-            not config.detector.open_vocabulary,
+            not config.detector.open_vocabulary and not (config.generates and generator.reads_prompts),
             ["dataset.prompts", "dataset.prompts_file", "dataset.words"],
             f"{config.detector.name} is closed-set and reads no prompts",
         ),

@@ -13,8 +13,10 @@ from gipl.terminal import command
 
 PATH_KEYS = (
     *("dataset.root", "dataset.prompts_file", "dataset.unlabelled", "detector.weights", "data_dir", "output_dir"),
+    *("generator.folder", "generator.store", "generator.model"),
     *(f"dataset.{split}{ending}" for split in ("train", "val", "test") for ending in ("", "_images")),
 )
+WORD_KEYS = ("detector.prompt", "generator.prompt", "dataset.domain")
 
 
 def _parses(override: str) -> bool:
@@ -30,7 +32,7 @@ def readable(override: str) -> str:
     key, _, value = override.partition("=")
     quoted = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
     name = key.lstrip("+")
-    is_text = name in PATH_KEYS or name == "detector.prompt" or name.startswith("dataset.prompts.")
+    is_text = name in PATH_KEYS or name in WORD_KEYS or name.startswith("dataset.prompts.")
     # Hydra would also read the folder 007 as the number 7.
     if is_text and value.replace(".", "").replace("_", "").isdigit():
         return quoted

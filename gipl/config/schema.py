@@ -1,6 +1,7 @@
 """The type and range of every setting. The values themselves are in `conf/`."""
 
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
@@ -63,6 +64,7 @@ class DatasetConfig(Frozen):
     prompts: dict[str, Text]
     prompts_file: Text | None
     words: dict[str, Text]
+    domain: Text
     source: Text | None
     layout: tuple[str, ...]
 
@@ -99,7 +101,7 @@ class DetectorConfig(Frozen):
 
 
 class BranchConfig(Frozen):
-    name: Literal["zero_shot", "finetune", "pseudo"]
+    name: Literal["zero_shot", "finetune", "pseudo", "generative", "both"]
     rounds: Natural
 
 
@@ -141,6 +143,53 @@ class AugmentConfig(Augment):
     name: Text
 
 
+class GeneratorConfig(Frozen):
+    name: Literal["compose", "qwen", "diffusers", "folder"]
+    target: str = Field(alias="_target_", pattern=r"^gipl\.generate(\.[A-Za-z]\w*)+$")
+    per_image: Annotated[Count, Field(le=1000)]
+    min_images: Annotated[Natural, Field(le=100_000)]
+    share: Annotated[float, Field(ge=0, lt=1)]
+    folder: Text | None
+    store: Text | None
+    model: Text | None
+    prompt: Text
+    size: Annotated[int, Field(ge=32, le=2048)]
+    steps: Count
+    url: Text
+    max_images: Natural
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_folder_replaces_the_generator(cls, values: object) -> object:
+        return {**values, "name": "folder"} if isinstance(values, dict) and values.get("folder") else values
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.reads_prompts and not self.model:
+            raise UserError(f"generator={self.name} needs generator.model. Leave it set.")
+        address = urlsplit(self.url)
+        on_this_machine = address.scheme == "http" and address.hostname in ("127.0.0.1", "::1", "localhost")
+        is_safe = address.hostname and (address.scheme == "https" or on_this_machine)
+        if not set(self.url).isdisjoint("@?") or (self.costs_money and not is_safe):
+            raise UserError(
+                "generator.url (or DASHSCOPE_HTTP_BASE_URL) must be an https address with no login or query, as in "
+                "https://dashscope.aliyuncs.com/api/v1. The key goes in DASHSCOPE_API_KEY."
+            )
+        return self
+
+    @property
+    def reads_prompts(self) -> bool:
+        return self.name in ("qwen", "diffusers")
+
+    @property
+    def costs_money(self) -> bool:
+        return self.name == "qwen"
+
+    @property
+    def host(self) -> str:
+        return urlsplit(self.url).netloc
+
+
 class LoggerConfig(Frozen):
     name: Literal["csv", "wandb"]
     project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]  # W&B's own rule
@@ -179,6 +228,7 @@ class Config(Frozen):
     threshold: ThresholdConfig
     lora: LoraConfig
     augment: AugmentConfig
+    generator: GeneratorConfig
     logger: LoggerConfig
     train: TrainConfig
     select: SelectConfig
@@ -198,6 +248,14 @@ class Config(Frozen):
         return self.branch.name != "zero_shot"
 
     @property
+    def has_rounds(self) -> bool:
+        return self.branch.name in ("pseudo", "both")
+
+    @property
+    def generates(self) -> bool:
+        return self.branch.name in ("generative", "both")
+
+    @property
     def has_lora(self) -> bool:
         return self.trains and self.lora.rank > 0
 
@@ -206,15 +264,18 @@ class Config(Frozen):
         """The requested baselines that exist for this detector and come before this run's own model."""
         exists = {
             "zero_shot": self.trains and self.detector.open_vocabulary,
-            "finetune": self.branch.name == "pseudo" or (self.has_lora and self.lora.name == "after_finetune"),
+            "finetune": self.has_rounds or self.generates or (self.has_lora and self.lora.name == "after_finetune"),
         }
         return tuple(name for name in exists if exists[name] and name in self.eval.baselines)
 
     @property
     def fine_tunes(self) -> bool:
-        """Whether it has a first stage on the given boxes alone, which threshold=auto replaces with a warm-up."""
-        warms_up = self.branch.name == "pseudo" and self.threshold.name == "auto"
-        return self.trains and (not warms_up or "finetune" in self.baselines)
+        """Whether it has a first stage on the given boxes alone, in place of a warm-up or as a baseline."""
+        return self.trains and (not self.warms_up or "finetune" in self.baselines)
+
+    @property
+    def warms_up(self) -> bool:
+        return self.generates or (self.has_rounds and self.threshold.name == "auto")
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -229,8 +290,10 @@ class Config(Frozen):
                 f"eval.split={self.eval.split} depends on the support set, and branch=zero_shot draws none. "
                 "Use eval.split=val, or add eval.baselines=zero_shot to a run that trains."
             )
-        if self.branch.name == "pseudo" and not self.branch.rounds:
-            raise UserError("branch=pseudo needs branch.rounds of 1 or more. For no rounds, use branch=finetune.")
+        if self.has_rounds and not self.branch.rounds:
+            raise UserError(
+                f"branch={self.branch.name} needs branch.rounds of 1 or more. For no rounds, use branch=finetune."
+            )
         if self.threshold.name == "paper" and self.threshold.score is None:
             raise UserError("threshold=paper needs a number in threshold.score. To do without, use threshold=auto.")
         if self.lora.rank and not set(detector.lora_parts) & set(detector.parts):

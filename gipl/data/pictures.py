@@ -76,10 +76,12 @@ def _legend(images: Images, classes: Sequence[str], title: str, frames: bool) ->
     return legend.crop((0, 0, SHEET_WIDTH, y + LEGEND_HEIGHT))
 
 
-def save_sheet(path: Path, images: Images, classes: Sequence[str], title: str, frames: bool = True) -> None:
+def save_sheet(
+    path: Path, images: Images, classes: Sequence[str], title: str, frames: bool = True, captions: Sequence[str] = ()
+) -> None:
     """One picture of up to `SHEET_IMAGES` images, spread evenly over those given, with a legend.
 
-    `frames` sets given boxes apart from a model's.
+    `frames` sets given boxes apart from a model's. `captions` are for the images that are shown.
     """
     count = min(len(images), SHEET_IMAGES)
     shown = tuple(images[index * len(images) // count] for index in range(count))
@@ -88,6 +90,10 @@ def save_sheet(path: Path, images: Images, classes: Sequence[str], title: str, f
     columns = 1 if count == 1 else 2 if count <= 6 else 3
     cell = SHEET_WIDTH // columns
     tiles = [_drawn(image, (cell - 4, min(cell, 1080)), frames) for image in shown]
+    for tile, caption in zip(tiles, captions, strict=False):
+        ImageDraw.Draw(tile).text(
+            (6, 4), caption, "white", ImageFont.load_default(20), stroke_width=3, stroke_fill="black"
+        )
     rows = [tiles[start : start + columns] for start in range(0, count, columns)]
     heights = [max(tile.height for tile in row) + 4 for row in rows]
     sheet = PIL.Image.new("RGB", (SHEET_WIDTH, legend.height + sum(heights)), BACKGROUND)

@@ -28,7 +28,7 @@ def draw_pool(config: Config, offered: Images, support: Split, scored: Split) ->
 
 def pool_on_offer(config: Config, dataset: Dataset, support: Split) -> Images | None:
     wanted, output = config.dataset.unlabelled, Path(config.output_dir).expanduser()
-    if not wanted or config.branch.name != "pseudo":
+    if not wanted or not config.has_rounds:
         return None
     if wanted == "rest":
         images = dataset.splits["train"].images if "train" in dataset.splits else ()

@@ -28,7 +28,7 @@ class Box:
     label: int
     # A crowd, or a doubtful pseudo box: neither an object to learn or score, nor background.
     ignore: bool = False
-    source: Literal["given", "pseudo"] = "given"
+    source: Literal["given", "pseudo", "generated"] = "given"
     score: float | None = None
 
 

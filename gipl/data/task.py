@@ -19,7 +19,7 @@ from gipl.files import digest, file_digest
 from gipl.terminal import counted
 
 MIN_CAP = 300
-NOT_FOR_READING = {"prompts", "prompts_file", "words", "tile", "tile_overlap", "unlabelled", "max_unlabelled"}
+NOT_FOR_READING = {"prompts", "prompts_file", "words", "domain", "tile", "tile_overlap", "unlabelled", "max_unlabelled"}
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The two ways to label the support images. Each call starts again from the given boxes."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import torch
@@ -17,6 +17,7 @@ from gipl.terminal import track
 LIKE_ENOUGH = 0.85  # of a typical given box's likeness
 SURE_ENOUGH = 0.35  # of the detector's score, once it has trained on pseudo boxes
 DOUBT = 0.6
+PROMISED = 0.57  # of LIKE_ENOUGH, in a generated image: it holds objects, and no given box that shares their light
 
 
 class FixedThreshold:
@@ -46,10 +47,12 @@ class SelfCalibrating:
         views: Sequence[View],
         nms: float,
         anchors: list[Candidates],
+        promised: Container[int] = (),
     ) -> None:
         self.given, self.viewer, self.views, self.nms = given, viewer, views, nms
-        self.supported = supported  # the images after these are the pool
+        self.supported = supported  # the images after these are the pool, or generated
         self.anchors = anchors  # the caller's own list, which it keeps in its checkpoints
+        self.promised = promised  # the images that were made to show the classes
 
     def __call__(self, title: str) -> Images:
         evidence: Iterable[Candidates]
@@ -68,11 +71,14 @@ class SelfCalibrating:
             yield [self.viewer.candidates(image, view) for view in self.views]
 
     def _by_likeness(self, title: str) -> Iterator[Candidates]:
-        likeness = Likeness(self.given, self._candidates("Studying the given boxes"))
+        support = self.given[: self.supported]  # a copy of a given box in a composed scene is no new exemplar
+        unlabelled = (replace(image, boxes=()) for image in self.given[self.supported :])
+        likeness = Likeness((*support, *unlabelled), self._candidates("Studying the given boxes"))
         for index, views in enumerate(self._candidates(title)):
             found = agreed([likeness.rescored(index, view) for view in views])
             no_embeddings = torch.empty(len(found.boxes), 0)  # they are large, and an anchor is kept for every image
-            yield Candidates(found.boxes, found.scores / LIKE_ENOUGH, no_embeddings)
+            line = LIKE_ENOUGH * (PROMISED if index in self.promised else 1)
+            yield Candidates(found.boxes, found.scores / line, no_embeddings)
 
     @staticmethod
     def _with_anchor(found: Candidates, anchor: Candidates) -> Candidates:

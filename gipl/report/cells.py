@@ -8,8 +8,18 @@ from dataclasses import dataclass
 
 from gipl.report.entries import Entry, Measured, Settings
 
-FIRST = ("dataset", "detector", "shot", "shots", "branch", "threshold", "lora", "lora.rank")
-WORDS = ("", "zero_shot", "finetune", "pseudo", "auto", "direct", "after_finetune")  # in the order of a paper's rows
+FIRST = ("dataset", "detector", "shot", "shots", "branch", "generator", "threshold", "lora", "lora.rank")
+WORDS = (
+    "",
+    "zero_shot",
+    "finetune",
+    "generative",
+    "pseudo",
+    "both",
+    "auto",
+    "direct",
+    "after_finetune",
+)  # in the order of a paper's rows
 
 Quantity = Callable[[Measured], float | None]
 
@@ -41,7 +51,7 @@ def varying(settings: Sequence[Settings]) -> list[str]:
         pairs = {(one.get(group, "").partition(" (")[0], one[key]) for one in settings if key in one}
         follows = (
             key != group
-            and group in ("dataset", "detector", "branch", "augment")
+            and group in ("dataset", "detector", "branch", "augment", "generator")
             and len(pairs) == len({choice for choice, _ in pairs})
         )
         if len({value for _, value in pairs}) > 1 and not follows:

@@ -28,6 +28,7 @@ UNSHOWN = (
         "train.checkpointing",
     ),
     *("dataset.root", "dataset.format", "dataset.source", "dataset.layout", "detector._target_", "threshold.score"),
+    *("generator._target_", "generator.store", "generator.url", "generator.max_images"),
 )
 
 Settings = dict[str, str]

@@ -8,8 +8,9 @@ from gipl.report.entries import Entry, Settings, Study
 from gipl.runs.summary import BRANCHES
 
 OF_ROUNDS = ("threshold", "branch.rounds")
+OF_GENERATOR = ("generator", "dataset.domain")
 OF_LORA = ("lora", "detector.lora_")
-NAMED = ("branch", "threshold", "lora", "lora.rank")  # a method's name spells these out
+NAMED = ("branch", "generator", "threshold", "lora", "lora.rank")  # a method's name spells these out
 
 
 class Methods:
@@ -18,11 +19,15 @@ class Methods:
             replace(entry, settings=_in_effect(entry.settings)) for entry in (*study.entries, *study.before)
         ]
         keys = varying([entry.settings for entry in self.entries])
-        self.keys = list(dict.fromkeys([*NAMED, *(key for key in keys if key.startswith((*OF_ROUNDS, *OF_LORA)))]))
+        self.keys = list(
+            dict.fromkeys([*NAMED, *(key for key in keys if key.startswith((*OF_ROUNDS, *OF_GENERATOR, *OF_LORA)))])
+        )
         self.context = list(dict.fromkeys(["dataset", *(key for key in keys if key not in self.keys)]))
 
     def name(self, settings: Settings) -> str:
         words = [BRANCHES[settings["branch"]]]
+        if generator := settings.get("generator"):
+            words[0] += " (none: the control)" if settings["generator.share"] == "0.0" else f" ({generator})"
         if threshold := settings.get("threshold"):
             words[0] += ", auto" if threshold == "auto" else f" at {threshold}"
         if rank := settings.get("lora.rank"):
@@ -34,7 +39,11 @@ class Methods:
 
 def _in_effect(settings: Settings) -> Settings:
     no_lora = settings["lora.rank"] == "0" or settings["branch"] == "zero_shot"
-    idle = (*(OF_ROUNDS if settings["branch"] != "pseudo" else ()), *(OF_LORA if no_lora else ()))
+    idle = (
+        *(OF_ROUNDS if settings["branch"] not in ("pseudo", "both") else ()),
+        *(OF_GENERATOR if settings["branch"] not in ("generative", "both") else ()),
+        *(OF_LORA if no_lora else ()),
+    )
     return {key: value for key, value in settings.items() if not key.startswith(idle)}
 
 

@@ -17,7 +17,12 @@ from gipl.runs.overview import tally
 from gipl.runs.summary import BASELINES
 
 PICTURE_BYTES = 50_000_000  # a browser still opens such a page at once
-CAPTIONS = {"curves": "Loss", "support": "The given boxes", "predictions": "Predictions"}
+CAPTIONS = {
+    "curves": "Loss",
+    "support": "The given boxes",
+    "generated": "Generated images",
+    "predictions": "Predictions",
+}
 
 
 def _embedded(path: Path) -> str:
@@ -31,7 +36,13 @@ def _pictures(study: Study) -> tuple[dict[Path, list[tuple[str, str]]], int]:
     """
     seeds = {entry.folder: entry.seed for entry in study.entries if entry.folder in study.results}
     names = {
-        folder: ["curves", "support", *(f"round_{r['round']}" for r in study.results[folder]["rounds"]), "predictions"]
+        folder: [
+            "curves",
+            "support",
+            "generated",
+            *(f"round_{r['round']}" for r in study.results[folder]["rounds"]),
+            "predictions",
+        ]
         for folder in sorted(seeds, key=seeds.__getitem__)
     }
     pictures: dict[Path, list[tuple[str, str]]] = {folder: [] for folder in names}

@@ -12,6 +12,8 @@ from gipl.report.entries import Entry
 from gipl.report.methods import Methods
 from gipl.report.tables import SCORES, Table, Value
 
+PAPERS_GENERATOR = "qwen"
+
 
 @cache
 def _papers() -> Any:
@@ -34,6 +36,8 @@ def published_table(methods: Methods) -> Iterator[Table]:
     for values, cell in group_by(methods.entries, [*context, *methods.keys]).items():
         for score, source, caveat in _counterparts(cell[0]):
             own = [summarise(cell, metric(name)) for name in SCORES]
+            if cell[0].settings.get("generator", PAPERS_GENERATOR) != PAPERS_GENERATOR:
+                source += f", with {PAPERS_GENERATOR}. Yours is not the paper's generator"
             rows.append([*values[: len(context)], methods.name(cell[0].settings), *own, score, source])
             caveats.append(caveat)
     if rows:

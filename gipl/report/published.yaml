@@ -40,7 +40,7 @@
         dior: {1: 11.57, 5: 32.45, 10: 41.18, 50: 57.70}
         dota: {1: 4.97, 5: 22.85, 10: 32.14, 50: 47.94}
 
-- source: GiPL, Table 3
+- source: GiPL, Tables 1 and 3
   caveat: &gipl GiPL validates on the test split, and the AP50 that it states may be AP.
   settings: {detector: glip_large, lora.rank: 0}
   methods:
@@ -54,7 +54,7 @@
       scores:
         carpk: {1: 63.3, 5: 63.0, 10: 61.3}
 
-- source: GiPL, Table 2
+- source: GiPL, Tables 1 and 2
   caveat: *gipl
   settings: {detector: grounding_dino_base, lora.rank: 0}
   methods:
@@ -66,3 +66,7 @@
       scores:
         ruod: {1: 30.8, 5: 35.8, 10: 34.6}
         cardd: {1: 34.2, 5: 43.8, 10: 47.0}
+    - settings: {branch: generative}
+      scores:
+        ruod: {1: 34.6, 5: 41.1, 10: 42.1}
+        cardd: {1: 39.7, 5: 47.4, 10: 48.3}

@@ -21,7 +21,7 @@ def write_curves(plan: Plan) -> None:
     rows: list[dict[str, Any]] = []
     for stage in plan.chain:
         for index, point in enumerate(read_json(stage.folder_in(plan.store) / CURVE)):
-            round_ = index // stage.recipe.steps + 1 if stage.rounds else ""
+            round_ = index // stage.recipe.steps + 1 if stage.labellings else ""
             rows.append({"step": len(rows) + 1, "stage": stage.name, "round": round_, **point})
     if not rows:
         return
@@ -45,7 +45,7 @@ def _plot(rows: list[dict[str, Any]], path: Path) -> None:
 
     phases: dict[str, list[tuple[int, float]]] = {}
     for row in rows:
-        name = f"round {row['round']}" if row["round"] else row["stage"]
+        name = f"{'round' if row['stage'] == 'rounds' else row['stage']} {row['round']}".strip()
         phases.setdefault(name, []).append((row["step"], row["loss"]))
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()

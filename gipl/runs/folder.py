@@ -93,7 +93,7 @@ def export_labels(path: Path, images: Images, task: Task, title: str) -> None:
 def prepare_tiles(plan: Plan) -> None:
     """Write the tiles that the stages still to be trained will read."""
     to_do = [stage for stage in plan.stages if not stage.folder_in(plan.store).is_dir()]
-    labels_all = any(link.rounds for stage in to_do for link in stage.chain)
+    labels_all = any(link.labellings for stage in to_do for link in stage.chain)
     if plan.task.tiling and to_do:
         for image, tiles in track(list(zip(plan.task.labelled_in_rounds, plan.task.tiles, strict=True)), "Tiling"):
             save_tiles(image, [tile for tile in tiles if labels_all or tile.image.objects])

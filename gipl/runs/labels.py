@@ -1,15 +1,42 @@
 """The labels that a stage hands on. They follow the support images' order, and hold no id or path."""
 
-from dataclasses import replace
+import shutil
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
-from gipl.data.records import Box, Images
+from gipl.data.records import Box, Image, Images
 from gipl.files import whole
 
 Labels = list[tuple[Box, ...]]
 _LABELS = TypeAdapter(Labels)
+
+
+@dataclass(frozen=True)
+class Reviewed:
+    image: Image  # a generated one, with its boxes
+    rejected: str | None
+
+
+_REVIEWED = TypeAdapter(list[Reviewed])
+
+
+def save_reviewed(stage_folder: Path, reviewed: list[Reviewed]) -> None:
+    """With the images themselves, so that the labels can never meet other pixels."""
+    held = []
+    for number, one in enumerate(reviewed):
+        path = Path("images", f"{number}{one.image.path.suffix}")
+        with whole(stage_folder / path) as draft:
+            shutil.copyfile(one.image.path, draft)
+        held.append(replace(one, image=replace(one.image, path=path)))
+    with whole(stage_folder / "generated.json") as draft:
+        draft.write_bytes(_REVIEWED.dump_json(held))
+
+
+def load_reviewed(stage_folder: Path) -> list[Reviewed]:
+    held = _REVIEWED.validate_json((stage_folder / "generated.json").read_bytes())
+    return [replace(one, image=replace(one.image, path=stage_folder / one.image.path)) for one in held]
 
 
 def relabelled(support: Images, labels: Labels) -> Images:

@@ -1,7 +1,7 @@
 """From a config to what the run will do: its chain of stages, and the folder that its result belongs in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -12,11 +12,13 @@ from gipl.data.records import Split
 from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, slug
+from gipl.runs.orders import Supply, supply_for
 from gipl.runs.specs import (
     RESULTS_VERSION,
     Adapters,
     Cache,
     Compute,
+    Generation,
     Group,
     ModelSpec,
     Recipe,
@@ -30,6 +32,7 @@ from gipl.runs.weights import weights_key
 WARMUP_STEPS = 100
 WARMUP_STEPS_PER_IMAGE = 20
 WARMUP_RATE = 0.4
+PASSES = 3  # of the generative stage
 CHOOSE_TRAIN = {"format", "train", "train_images", "version", "holdout", "holdout_seed"}  # of the dataset's settings
 
 
@@ -58,6 +61,7 @@ class Plan:
     final: Stage | None  # None stands for the pretrained model, here and below
     baselines: dict[str, Stage | None]
     plain: Stage | None  # the plain fine-tune, whether or not this run needs it
+    supply: Supply = field(default_factory=Supply)
 
     @property
     def chain(self) -> tuple[Stage, ...]:
@@ -69,6 +73,15 @@ class Plan:
         """Every stage that the run needs, parents first."""
         needed = [*(stage for end in self.baselines.values() if end for stage in end.chain), *self.chain]
         return list({stage.key: stage for stage in needed}.values())
+
+    @property
+    def generative(self) -> Stage | None:
+        return next((stage for stage in self.chain if stage.generation), None)
+
+    @property
+    def needs_images(self) -> bool:
+        """Whether its generative stage is still to do. A finished one holds its images itself."""
+        return self.generative is not None and not self.generative.folder_in(self.store).is_dir()
 
     @property
     def store(self) -> Path:
@@ -115,6 +128,9 @@ class Plan:
         if self.plain and self.plain.selection and config.fine_tunes:
             drawn = digest([task.name, [image.name for image in task.selection]])
             inputs[f"selection images: {drawn}"] = self.plain.selection.images
+        if self.generative and self.generative.generation:
+            asked = digest([self.supply.asked, config.generator.folder])
+            inputs[f"generated images: {asked}"] = self.generative.generation.images
         return Identity(
             dataset=task.name,
             scored=task.scored_content,
@@ -132,7 +148,9 @@ class Plan:
         """Readable settings, then a digest of everything that the run's files depend on."""
         config, task = self.config, self.task
         words = [slug(task.name), slug(config.detector.name), config.branch.name]
-        if config.branch.name == "pseudo" and config.threshold.score:
+        if config.generates:
+            words.append(config.generator.name if config.generator.share else "control")
+        if config.has_rounds and config.threshold.score:
             words.append(f"score{config.threshold.score:g}")
         if task.tiling:
             words.append(f"tile{task.tiling.size}")
@@ -155,6 +173,8 @@ def check_unchanged(plan: Plan) -> None:
     changed: list[object] = [path for path, known in plan.task.digests.items() if file_digest(path) != known]
     if weights_key(plan.config.detector.weights) != plan.weights:
         changed.append(plan.config.detector.weights)
+    if plan.generative and plan.generative.generation and plan.generative.generation.images != plan.supply.key:
+        changed.append("the generated images")
     if changed:
         raise UserError(f"These have changed since the command began. Run it again:{listing(changed, 5)}")
 
@@ -191,19 +211,24 @@ def plan_run(config: Config, task: Task) -> Plan:
     stage = first = plain.model_copy(update=as_lora) if direct else plain
     baselines = {name: first if name == "finetune" else None for name in config.baselines}
     later = first.model_copy(update={"selection": None})  # the other stages end with their last weights
-    if config.branch.name == "pseudo":
-        if config.threshold.name == "auto":
-            stage = later.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
+    if config.warms_up:
+        stage = later.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
+    supply = supply_for(config, task) if config.generates else Supply()
+    if config.generates:
+        generation = Generation(images=supply.key, share=config.generator.share, passes=PASSES)
+        each = _of_a_round(first.recipe, config, _taught(task))
+        stage = later.model_copy(
+            update={"name": "generative", "parent": stage, "recipe": each, "generation": generation}
+        )
+    if config.has_rounds:
         pool = task.content(task.pool) if task.pool else None
         rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms, pool=pool)
-        # A round goes on from trained weights, and a longer one only learns its labels' gaps by heart.
-        steps = config.train.steps or math.ceil(_steps(config, _taught(task) + len(task.pool_tiles)) / 2)
-        each = first.recipe.model_copy(update={"steps": steps})
+        each = _of_a_round(first.recipe, config, _taught(task) + len(task.pool_tiles))
         stage = later.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
     if adapters and not direct:
         baselines["start"] = stage
         stage = later.model_copy(update={**as_lora, "parent": stage})
-    return Plan(config, task, model, weights, compute, stage, baselines if task.scored.labelled else {}, plain)
+    return Plan(config, task, model, weights, compute, stage, baselines if task.scored.labelled else {}, plain, supply)
 
 
 def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
@@ -244,6 +269,11 @@ def _taught(task: Task) -> int:
 
 def _steps(config: Config, images: int) -> int:
     return max(config.detector.min_steps, math.ceil(config.detector.epochs * images / config.detector.batch_size))
+
+
+def _of_a_round(recipe: Recipe, config: Config, images: int) -> Recipe:
+    """A round goes on from trained weights, and a longer one only learns its labels' gaps by heart."""
+    return recipe.model_copy(update={"steps": config.train.steps or math.ceil(_steps(config, images) / 2)})
 
 
 def _warmup(recipe: Recipe, task: Task) -> Recipe:

@@ -15,7 +15,7 @@ from gipl.runs.status import RESULT, is_finished
 
 FORMAT_VERSION = 1
 PACKAGES = ("gipl", "torch", "torchvision", "pytorch-lightning", "transformers", "peft", "pycocotools")
-READ = {"config", "identity", "metrics", "baselines", "rounds", "data", "trainable_weights", "total_steps"}
+READ = {"config", "identity", "metrics", "baselines", "rounds", "generated", "data", "trainable_weights", "total_steps"}
 
 Result = dict[str, Any]
 
@@ -36,9 +36,7 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
             "classes": task.classes,
             "support_images": len(task.support.images),
             "support_boxes": sum(len(image.objects) for image in task.support.images),
-            "pseudo_labelled": ("support and pool" if task.pool else "support")
-            if plan.config.branch.name == "pseudo"
-            else None,
+            "pseudo_labelled": ("support and pool" if task.pool else "support") if plan.config.has_rounds else None,
             "pool_images": len(task.pool),
             "selection_images": len(task.selection) if any(stage.selection for stage in plan.chain) else 0,
             "scored_split": task.scored_name,

@@ -42,7 +42,7 @@ class Adapters(Frozen):
 
 
 class Recipe(Frozen):
-    steps: int  # of the stage, or of each of its rounds
+    steps: int  # of the stage, or of each of its rounds or passes
     batch_size: int
     devices: int  # each takes a share of the batch, and averages its loss over its own boxes
     accumulate: int  # and so does each of this many parts of a device's share, which it takes one after the other
@@ -67,10 +67,16 @@ class Rounds(Frozen):
     pool: str | None  # a digest of the unlabelled images that it labels too
 
 
+class Generation(Frozen):
+    images: str  # a digest of what was ordered, and of what the user has changed in it
+    share: float  # of the images in the batches
+    passes: int  # each labels them anew
+
+
 class Stage(Frozen):
     """One `fit`. It starts from its parent's weights and labels, or else from the pretrained model and given boxes."""
 
-    name: Literal["finetune", "warmup", "rounds", "lora"]
+    name: Literal["finetune", "warmup", "generative", "rounds", "lora"]
     parent: "Stage | None" = None
     model: ModelSpec
     weights: str  # what the pretrained weights are, not where they are
@@ -78,6 +84,7 @@ class Stage(Frozen):
     recipe: Recipe
     adapters: Adapters | None = None
     rounds: Rounds | None = None
+    generation: Generation | None = None
     selection: Selection | None = None
     seed: int
     compute: Compute
@@ -88,7 +95,12 @@ class Stage(Frozen):
 
     @property
     def steps(self) -> int:
-        return self.recipe.steps * (self.rounds.count if self.rounds else 1)
+        return self.recipe.steps * (self.labellings or 1)
+
+    @property
+    def labellings(self) -> int:
+        """How often it labels its images anew, each time to train on them for the recipe's steps."""
+        return self.rounds.count if self.rounds else self.generation.passes if self.generation else 0
 
     @property
     def chain(self) -> "tuple[Stage, ...]":

@@ -11,7 +11,13 @@ from gipl.runs.result import Result, read_result
 from gipl.runs.status import is_finished
 from gipl.terminal import command, counted, say, show_table
 
-BRANCHES = {"zero_shot": "zero-shot", "finetune": "plain fine-tune", "pseudo": "pseudo-labels"}
+BRANCHES = {
+    "zero_shot": "zero-shot",
+    "finetune": "plain fine-tune",
+    "pseudo": "pseudo-labels",
+    "generative": "generated images",
+    "both": "pseudo-labels after generated images",
+}
 BASELINES = {**BRANCHES, "start": "start of LoRA"}
 
 
@@ -39,12 +45,12 @@ def show_dry_run(runs: Sequence[Plan], combinations: int) -> None:
             continue
         for stage in plan.stages:
             folder = stage.folder_in(plan.store)
-            rounds = f"{counted(stage.rounds.count, 'round')} of " if stage.rounds else ""
+            rounds = f"{counted(stage.labellings, 'round' if stage.rounds else 'pass')} of " if stage.labellings else ""
             state = (
                 "done already" if folder.is_dir() else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
             )
             shared = f", shared by {users[folder]} runs" if users[folder] > 1 else ""
-            say(f"  {stage.name:<9} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}{shared}")
+            say(f"  {stage.name:<10} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}{shared}")
             if not folder.is_dir():
                 to_do[folder] = stage.steps
         say(f"  predict into {plan.folder}")
@@ -64,6 +70,8 @@ def show_result(plan: Plan, result: Result) -> None:
     if metrics := result["metrics"]:
         config = plan.config
         name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.has_lora else "")
+        if config.generates and not config.generator.share:
+            name += " (none: the control)"
         earlier = {model: role for role, model in reversed(plan.identity.before.items())}  # each model once
         rows = [
             [f"before: {BASELINES[role]}", *_scores(before)]
@@ -78,6 +86,9 @@ def show_result(plan: Plan, result: Result) -> None:
         show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
         if "VOC07" in metrics:
             say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
+    if made := result["generated"]:
+        lost = "".join(f"; {count}: {why}" for why, count in {**made["rejected"], **made["not_made"]}.items())
+        say(f"Generated images: {made['kept']} kept, with {counted(made['boxes'], 'box')}{lost}")
     if result["rounds"]:
         say(f"Pseudo boxes by round: {', '.join(str(entry['pseudo_boxes']) for entry in result['rounds'])}")
     if plan.final:

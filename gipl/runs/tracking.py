@@ -125,6 +125,8 @@ class Tracker:
             return
         with self._guarded():
             task, folder = self.plan.task, self.plan.folder
+            if (sheet := folder / "generated.jpg").is_file():
+                self.run.log({"generated": import_wandb().Image(str(sheet))})
             for entry in result["rounds"]:
                 labels = read_json(folder / "labels" / f"round_{entry['round']}.json")
                 pictures = _overlays(task.labelled_in_rounds, labels["annotations"], labels["categories"])
@@ -162,6 +164,8 @@ def whereabouts(run: Any) -> str:
 
 def _summary(result: Result) -> dict[str, Any]:
     summary = {name: result[name] for name in ("total_steps", "trainable_weights", "seconds", "peak_memory_mb")}
+    if made := result["generated"]:
+        summary.update({"generated/kept": made["kept"], "generated/rejected": sum(made["rejected"].values())})
     if metrics := result["metrics"]:
         for score in (score for score in ("AP50", "AP", "VOC07") if score in metrics):
             summary[score] = metrics[score]

@@ -37,8 +37,13 @@ class Examples(Dataset[Example]):
         )
 
 
+def _shuffled(images: Images, count: int, dice: np.random.Generator) -> list[Image]:
+    taught = [image for image in images if image.objects]  # nobody has said that the others are empty
+    return [taught[index] for _ in range(0, count, len(taught) or 1) for index in dice.permutation(len(taught))][:count]
+
+
 class SupportData(LightningDataModule):
-    """Set `images` between epochs to train on new labels."""
+    """Set `images` or `generated` between epochs to train on new labels."""
 
     def __init__(
         self, images: Images, viewer: Viewer, recipe: Recipe, seed: int, state: StageState, rank: Rank
@@ -46,6 +51,8 @@ class SupportData(LightningDataModule):
         super().__init__()
         self.images, self.viewer, self.recipe, self.seed = images, viewer, recipe, seed
         self.state, self.rank = state, rank
+        self.generated: Images = ()
+        self.share = 0.0  # of the generated images in the batches
         self.views = views_of(recipe.flips)
 
     def train_dataloader(self) -> DataLoader[Example]:
@@ -56,10 +63,14 @@ class SupportData(LightningDataModule):
         epoch, taken = divmod(self.state.step, self.recipe.steps)
         dice = np.random.default_rng([self.seed, epoch])
         needed = self.recipe.steps * self.recipe.batch_size
-        images = [image for image in self.images if image.objects]  # nobody has said that the others are empty
-        passes = [dice.permutation(len(images)) for _ in range(0, needed, len(images))]
-        order, views = np.concatenate(passes)[:needed], dice.integers(len(self.views), size=needed)
-        shown = [(images[index], self.views[view]) for index, view in zip(order, views, strict=True)]
+        is_generated = np.diff(np.floor(np.arange(needed + 1) * self.share)) > 0  # evenly spread
+        real = iter(_shuffled(self.images, int((~is_generated).sum()), dice))
+        generated = iter(_shuffled(self.generated, int(is_generated.sum()), dice))
+        views = dice.integers(len(self.views), size=needed)
+        shown = [
+            (next(generated if made else real), self.views[view])
+            for made, view in zip(is_generated, views, strict=True)
+        ]
         ours = range(taken * self.recipe.batch_size + self.rank.index, needed, self.rank.size)
         examples = Subset(Examples(shown, self.viewer, self.recipe.augment, [self.seed, epoch]), ours)
         return DataLoader(examples, self.recipe.batch_size // self.rank.size // self.recipe.accumulate, collate_fn=list)

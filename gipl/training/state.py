@@ -16,7 +16,7 @@ from gipl.runs.curves import Point
 from gipl.runs.labels import Labels
 from gipl.terminal import say
 
-_HEADER = TypeAdapter(tuple[list[Point], list[Labels], dict[int, float]])
+_HEADER = TypeAdapter(tuple[list[Point], list[Labels], list[str | None], dict[int, float]])
 
 
 @dataclass
@@ -24,6 +24,7 @@ class StageState:
     curve: list[Point] = field(default_factory=list)  # one for each step taken
     labels: list[Labels] = field(default_factory=list)  # of each round begun
     anchors: list[Candidates] = field(default_factory=list)  # what the labeller remembers of the first round
+    verdicts: list[str | None] = field(default_factory=list)  # why each generated image is rejected, if it is
     judged: dict[int, float] = field(default_factory=dict)  # the score of each step that may be kept
     best: dict[str, Tensor] = field(default_factory=dict)  # the weights of the best of those
     resumed: dict[str, Tensor] = field(default_factory=dict)  # weights and optimiser state, until they are in place
@@ -39,7 +40,7 @@ class StageState:
 
 def write_checkpoint(path: Path, state: StageState, learned: dict[str, Tensor]) -> None:
     tensors = {**learned, **{f"best/{name}": tensor for name, tensor in state.best.items()}}
-    header = _HEADER.dump_json((state.curve, state.labels, state.judged)).decode()
+    header = _HEADER.dump_json((state.curve, state.labels, state.verdicts, state.judged)).decode()
     for index, anchor in enumerate(state.anchors):
         tensors[f"boxes/{index}"], tensors[f"scores/{index}"] = anchor.boxes, anchor.scores
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
@@ -51,7 +52,7 @@ def read_checkpoint(path: Path) -> StageState:
     """The state in the checkpoint or, without one, that of a stage not yet begun."""
     try:
         with safe_open(path, "pt") as file:
-            curve, labels, judged = _HEADER.validate_json(file.metadata()["state"])
+            curve, labels, verdicts, judged = _HEADER.validate_json(file.metadata()["state"])
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  # not a dict
     except FileNotFoundError:
         return StageState()
@@ -62,4 +63,4 @@ def read_checkpoint(path: Path) -> StageState:
     while (boxes := tensors.pop(f"boxes/{len(anchors)}", None)) is not None:
         anchors.append(Candidates(boxes, tensors.pop(f"scores/{len(anchors)}"), torch.empty(len(boxes), 0)))
     best = {name.removeprefix("best/"): tensors.pop(name) for name in list(tensors) if name.startswith("best/")}
-    return StageState(curve, labels, anchors, judged, best, tensors)
+    return StageState(curve, labels, anchors, verdicts, judged, best, tensors)

@@ -1,0 +1,2 @@
+name: both
+rounds: 3

@@ -1,0 +1,2 @@
+name: generative
+rounds: 0

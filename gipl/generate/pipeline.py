@@ -1,0 +1,77 @@
+"""Qwen-Image-Edit's open weights, or another image-to-image pipeline, through diffusers."""
+
+import inspect
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from gipl.data.images import load_image
+from gipl.data.records import Images
+from gipl.errors import UserError
+from gipl.generate.base import Generator, Made, size_like
+from gipl.runs.orders import Order
+from gipl.runs.specs import Compute
+from gipl.terminal import quiet_libraries
+
+GUIDANCE = 4.0  # Qwen's own default, which it applies only with a negative prompt
+
+
+class Pipeline(Generator):
+    def prepare(self) -> None:
+        if not find_spec("diffusers"):
+            raise UserError('generator=diffusers needs an extra. In gipl\'s folder, run: pip install ".[diffusers]"')
+        self._folder()
+
+    def _folder(self) -> Path:
+        model = str(self.config.generator.model)
+        if (path := Path(model).expanduser()).is_dir():
+            return path
+        from diffusers import DiffusionPipeline
+
+        quiet_libraries()
+        try:
+            return Path(DiffusionPipeline.download(model, use_safetensors=True))
+        except Exception as error:  # the hub's own errors, and those of its HTTP client
+            cause = str(error).strip().partition("\n")[0]
+            raise UserError(
+                f"generator.model={model} is no folder, and could not be downloaded ({cause}). Check the name."
+            ) from error
+
+    @cached_property
+    def _pipeline(self) -> Any:
+        import diffusers
+
+        from gipl.detectors.hardware import choose_hardware
+
+        quiet_libraries()
+        diffusers.utils.logging.disable_progress_bar()
+        hardware = choose_hardware(Compute(device=self.config.train.device, precision=self.config.train.precision))
+        try:
+            pipeline = diffusers.DiffusionPipeline.from_pretrained(
+                self._folder(), use_safetensors=True, dtype=hardware.dtype
+            )
+            if "image" not in inspect.signature(pipeline.__call__).parameters:
+                pipeline = diffusers.AutoPipelineForImage2Image.from_pipe(pipeline)
+        except (OSError, ValueError) as error:
+            raise UserError(
+                f"generator.model={self.config.generator.model} is no image-to-image pipeline in safetensors "
+                f"({str(error).strip().partition(chr(10))[0]}). Give another."
+            ) from error
+        pipeline.set_progress_bar_config(disable=True)
+        return pipeline.to(hardware.device)
+
+    def make(self, order: Order, support: Images) -> Made:
+        import torch
+
+        width, height = size_like(order.source, self.config.generator.size)
+        optional = {"width": width, "height": height, "negative_prompt": " ", "true_cfg_scale": GUIDANCE}
+        accepted = inspect.signature(self._pipeline.__call__).parameters
+        output = self._pipeline(
+            image=load_image(order.source).resize((width, height)),
+            prompt=order.prompt,
+            num_inference_steps=self.config.generator.steps,
+            generator=torch.Generator().manual_seed(order.seed),
+            **{name: value for name, value in optional.items() if name in accepted},
+        )
+        return Made(output.images[0])

@@ -1,0 +1,142 @@
+"""The images that a run wants generated, and the store that keeps each for every run that wants it.
+
+An order's file name is a digest of all that was asked, and a record beside the image says what became of it. So an
+image that the user has deleted is known to have been made, and is not made again.
+"""
+
+import math
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from gipl.config.schema import Config, Frozen
+from gipl.data.images import find_images, image_size
+from gipl.data.prompts import class_prompts
+from gipl.data.records import Box, Image, Images
+from gipl.data.task import Task
+from gipl.errors import UserError, listing
+from gipl.files import digest, file_digest, read_json, write_json
+
+COMPOSE_VERSION = 1  # raise it when the scenes change
+
+
+class Record(Frozen):
+    format_version: Literal[1] = 1
+    source: str  # the name of the image that it varies
+    prompt: str | None
+    seed: int
+    request_id: str | None = None
+    link: str | None = None  # to an image that is paid for, until it is saved
+    digest: str | None = None  # of the saved file
+    boxes: tuple[Box, ...] = ()  # where the generator knows them
+    problem: str | None = None  # why there is no image
+
+
+@dataclass(frozen=True)
+class Order:
+    path: Path
+    source: Image
+    prompt: str | None
+    seed: int
+
+    @property
+    def record(self) -> Record:
+        if not (path := self.path.with_suffix(".json")).is_file():
+            return Record(source=self.source.name, prompt=self.prompt, seed=self.seed)
+        try:
+            return Record.model_validate(read_json(path))
+        except (UserError, ValidationError) as error:
+            raise UserError(f"{path} is damaged. Delete it and its image, and that one is made again.") from error
+
+    def note(self, **news: object) -> None:
+        write_json(self.path.with_suffix(".json"), self.record.model_copy(update=news).model_dump(mode="json"), 2)
+
+    @property
+    def is_open(self) -> bool:
+        return not ((record := self.record).digest or record.problem)
+
+    @property
+    def users_change(self) -> str | None:
+        """What the user has done to the image since it was made."""
+        if not (made := self.record.digest):
+            return None
+        now = file_digest(self.path) if self.path.is_file() else "deleted"
+        return None if now == made else now
+
+
+@dataclass(frozen=True)
+class Supply:
+    """A run's generated images: orders for a generator, or the user's own."""
+
+    orders: tuple[Order, ...] = ()
+    own: Images = ()
+
+    @property
+    def asked(self) -> str:
+        return digest([[order.path.name for order in self.orders], bool(self.own)])
+
+    @property
+    def key(self) -> str:
+        """It is the same before and after the images are made."""
+        changes = [order.users_change for order in self.orders]
+        return digest([self.asked, changes, [file_digest(image.path) for image in self.own]])
+
+    def images(self) -> Images:
+        """Those that exist. One that the user has edited has lost its boxes."""
+        made = [
+            Image(0, order.path.name, order.path, *image_size(order.path), () if order.users_change else record.boxes)
+            for order in self.orders
+            if (record := order.record).digest and order.path.is_file()
+        ]
+        return tuple(replace(image, id=number) for number, image in enumerate((*made, *self.own), start=1))
+
+    def gaps(self) -> list[str]:
+        """For each order without an image, why."""
+        return [order.record.problem or "deleted" for order in self.orders if not order.path.is_file()]
+
+
+def sources_of(task: Task) -> Images:
+    return tuple(tile for tile in task.support_tiles if tile.objects)
+
+
+def supply_for(config: Config, task: Task) -> Supply:
+    generator = config.generator
+    if not generator.share:
+        return Supply()
+    if generator.folder:
+        return Supply(own=_own_images(Path(generator.folder).expanduser(), Path(config.output_dir).expanduser(), task))
+    sources, store = sources_of(task), Path(generator.store or Path(config.output_dir, "generated")).expanduser()
+    # A tile's path holds its image's digest and its window.
+    contents = [task.digests.get(source.path) or source.path.parts[-2:] for source in sources]
+    words = class_prompts(task.classes, config.dataset, "{}") if generator.reads_prompts else ()
+    scenes = digest([COMPOSE_VERSION, task.content(task.support.images), contents, config.detector.flips, config.seed])
+    orders: dict[Path, Order] = {}
+    for source, content in zip(sources, contents, strict=True):
+        prompt = _prompt(config, [words[box.label] for box in source.objects]) if words else None
+        # What a model makes depends on no seed, draw or detector, so that a whole study can share it.
+        steps = generator.steps if generator.name == "diffusers" else None
+        asked = [generator.model, generator.size, steps, prompt] if words else scenes
+        for number in range(max(generator.per_image, math.ceil(generator.min_images / len(sources)))):
+            key = digest([asked, content, number])
+            path = store / generator.name / f"{key}.{'png' if words else 'jpg'}"
+            orders[path] = Order(path, source, prompt, int(key, 16) % 2**31)
+    return Supply(tuple(orders.values()))
+
+
+def _prompt(config: Config, classes: list[str]) -> str:
+    fillings = {"{classes}": " and ".join(sorted(set(classes))), "{domain}": config.dataset.domain}
+    return re.sub("|".join(map(re.escape, fillings)), lambda found: fillings[found[0]], config.generator.prompt)
+
+
+def _own_images(folder: Path, output: Path, task: Task) -> Images:
+    images = find_images(folder, skip=output / "stages")
+    held_out = {task.digests[image.path] for image in (*task.selection, *task.scored.images) if image.objects}
+    if leaks := [image.path for image in images if file_digest(image.path) in held_out]:
+        raise UserError(
+            f"generator.folder holds images that the run is scored on, which would inflate the score. "
+            f"Take them out:{listing(leaks)}"
+        )
+    return images
