@@ -117,7 +117,7 @@ def _cleaned(prompts: Sequence[str]) -> list[str]:
 
 def _tokenizer(base: Pretrained, size: int) -> Any:
     path = base.vocabulary
-    words = path.read_bytes().splitlines() if path and path.is_file() else []
+    words = path.read_bytes().split() if path and path.is_file() else []
     if len(words) != size:
         raise UserError(f"GLIP needs the {size:,} words of bert-base-uncased, and {path} is not that list. Replace it.")
     return BertTokenizer(vocab={word.decode("utf-8-sig", "replace"): at for at, word in enumerate(words)})
