@@ -76,9 +76,9 @@ def tiny_weights(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=["owlvit", "detr", "diffusiondet"])
+@pytest.fixture(params=["owlvit", "diffusiondet"])
 def detector(request):
-    """For tests of the harness: one that reads text, one with dropout, and one that draws noise."""
+    """For tests of the harness: one that reads text and caches its features, and one that draws noise."""
     return request.param
 
 

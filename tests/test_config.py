@@ -102,7 +102,7 @@ def test_the_manual_names_every_setting(config):
         ("branch=generative generator.max_images=5", "only generator=qwen buys"),
         ("branch=generative generator.share=1", "less than 1"),
         ("train.accumulate=2 branch=zero_shot", "trains nothing"),
-        ("select.split=val", "this run has none"),
+        ("select.split=val eval.baselines=[]", "this run has none"),
         ("lora=direct", "until lora.rank is set"),
         ("detector.backbone_lr=0.1", "frozen"),
         ("detector=detr ++dataset.prompts.screw=bolt", "reads no prompts"),

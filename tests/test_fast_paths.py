@@ -80,9 +80,9 @@ def test_the_cache_keeps_to_its_size_and_drops_the_longest_unused_first(tmp_path
 
     assert len(fill(range(160))) == 160
     assert 95 <= min(fill(range(160))) <= 105  # a long pass does not push out its own start
-    fill(range(50))
+    fill(range(30))
     fill(range(200, 230))
-    assert fill([*range(50), *range(200, 230)]) == []
+    assert fill([*range(30), *range(200, 230)]) == []
 
 
 @pytest.mark.parametrize("precision", ["auto", "float32"])

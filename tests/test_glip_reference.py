@@ -23,7 +23,9 @@ STEPS = {2: 7, 3: 5, 4: 3, 5: 2, 6: 1, 7: 1}
 ANCHORS = Anchors.over(270, 400, "cpu")
 
 
-@pytest.mark.parametrize(("size", "architecture"), [("tiny", Glip), ("large", GlipLarge)])
+@pytest.mark.parametrize(
+    ("size", "architecture"), [("tiny", Glip), pytest.param("large", GlipLarge, marks=pytest.mark.slow)]
+)
 def test_every_array(shared, tmp_path, config, size, architecture):
     folder, path = shared.parent / "reference/glip", tmp_path / "glip.pth"
     save_weights(folder / f"weights_{size}.json", path)

@@ -57,7 +57,9 @@ def study(config, tiny_run):
             rounds = [{"round": 1, "pseudo_boxes": 10 * seed}] if base.branch.name == "pseudo" else []
             stages = [{"trainable_weights": 10 * base.lora.rank or 900}]
             hardware = {"device": "cpu", "precision": "float32"}
-            write_result(plan, stages, metrics=metrics(score), baselines=before, rounds=rounds, **hardware)
+            write_result(
+                plan, stages, metrics=metrics(score), baselines=before, generated=None, rounds=rounds, **hardware
+            )
         record_sweep(plans, overrides)
         return plans
 

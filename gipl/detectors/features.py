@@ -28,7 +28,7 @@ class FeatureCache:
 
     folder: Path | None = None
     limit: float = 0  # bytes
-    opened: float = field(default_factory=time.time)
+    opened: float = field(default_factory=lambda: time.time() - 2)  # the times of files are coarse
     _room: float = 0
     _writes: int = 0
 
