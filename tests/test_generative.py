@@ -9,7 +9,7 @@ import PIL.Image
 import pytest
 import tiny
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from outcomes import results
 
@@ -23,7 +23,8 @@ FEW = ("branch=generative", "generator.min_images=6")
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
-@given(st.integers(0, 2**31), st.sampled_from(["[]", "[horizontal]", "[horizontal,vertical]"]))
+@example(seed=24116, flips="[horizontal,vertical]")  # a patch of background from just beside an object
+@given(seed=st.integers(0, 2**31), flips=st.sampled_from(["[]", "[horizontal]", "[horizontal,vertical]"]))
 def test_a_scenes_boxes_are_exact_and_its_objects_turn_only_as_allowed(config, seed, flips):
     support = []
     for label, (size, corners) in enumerate([((400, 300), (5, 60, 45, 80)), ((300, 500), (200, 0, 240, 20))]):

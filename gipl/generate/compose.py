@@ -77,7 +77,9 @@ class Compose(Generator):
             place = _shifted(
                 box.xyxy, dice.uniform(-left, image.width - right), dice.uniform(-top, image.height - bottom)
             )
-            if not any(_overlap(place, other.xyxy) for other in image.boxes):
+            x, y = MARGIN * (right - left), MARGIN * (bottom - top)  # its margin is pasted too
+            whole = (place[0] - x, place[1] - y, place[2] + x, place[3] + y)
+            if not any(_overlap(whole, other.xyxy) for other in image.boxes):
                 yield image, replace(box, xyxy=place), False
 
     def _cut(

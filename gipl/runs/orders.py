@@ -20,7 +20,7 @@ from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, read_json, write_json
 
-COMPOSE_VERSION = 1  # raise it when the scenes change
+COMPOSE_VERSION = 2  # raise it when the scenes change
 
 
 class Record(Frozen):
