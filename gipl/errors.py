@@ -12,6 +12,11 @@ def os_message(error: OSError) -> str:
     return f"{error.strerror}{where}. Check the path, its permissions and the free space, then run again."
 
 
+def first_line(error: Exception) -> str:
+    """What a library's error says, short enough to stand inside a message of ours."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def raise_faults(faults: Sequence[UserError], most: int = 20) -> None:
     if len(faults) == 1:
         raise faults[0]

@@ -8,7 +8,7 @@ from typing import Any
 
 from gipl.data.images import load_image
 from gipl.data.records import Images
-from gipl.errors import UserError
+from gipl.errors import UserError, first_line
 from gipl.generate.base import Generator, Made, size_like
 from gipl.runs.orders import Order
 from gipl.runs.specs import Compute
@@ -33,7 +33,7 @@ class Pipeline(Generator):
         try:
             return Path(DiffusionPipeline.download(model, use_safetensors=True))
         except Exception as error:  # the hub's own errors, and those of its HTTP client
-            cause = str(error).strip().partition("\n")[0]
+            cause = first_line(error)
             raise UserError(
                 f"generator.model={model} is no folder, and could not be downloaded ({cause}). Check the name."
             ) from error
@@ -56,7 +56,7 @@ class Pipeline(Generator):
         except (OSError, ValueError) as error:
             raise UserError(
                 f"generator.model={self.config.generator.model} is no image-to-image pipeline in safetensors "
-                f"({str(error).strip().partition(chr(10))[0]}). Give another."
+                f"({first_line(error)}). Give another."
             ) from error
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(hardware.device)

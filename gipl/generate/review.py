@@ -24,7 +24,7 @@ class Review(BeforeEachEpoch):
 
     def __init__(self, data: SupportData, generation: Generation, generated: Images) -> None:
         super().__init__(data, generation.passes)
-        self.support, self.generated, self.share = data.images, generated, generation.share
+        self.support, self.generated = data.images, generated
 
     def label(self, number: int) -> Labels:
         state, viewer = self.data.state, self.data.viewer
@@ -45,7 +45,7 @@ class Review(BeforeEachEpoch):
         self.data.images = relabelled(self.support, labels[: len(self.support)])
         self.data.generated = relabelled(self.generated, labels[len(self.support) :])
         kept = [image for image in self.data.generated if image.objects]
-        if self.share and not kept:
+        if self.data.share and not kept:
             reasons = Counter(one.rejected for one in self.reviewed()) if self.data.rank.index == 0 else {}
             raise UserError(
                 f"No generated image is usable ({'; '.join(f'{n}: {why}' for why, n in reasons.items())}), so this "

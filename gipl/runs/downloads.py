@@ -4,7 +4,7 @@ from contextlib import nullcontext, suppress
 from functools import partial
 from pathlib import Path
 
-from gipl.errors import UserError
+from gipl.errors import UserError, first_line
 from gipl.files import digest, slug, whole
 from gipl.terminal import console, quiet_libraries, say
 
@@ -60,8 +60,7 @@ def from_web(address: str) -> Path:
 
 
 def _failure(name: str, error: Exception) -> UserError:
-    cause = str(error).strip().partition("\n")[0] or type(error).__name__
     return UserError(
-        f"The weights {name} could not be downloaded ({cause}). Check the name and the network, "
+        f"The weights {name} could not be downloaded ({first_line(error)}). Check the name and the network, "
         "or copy the weights from another machine and give their path in place of the name."
     )

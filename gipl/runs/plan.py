@@ -12,7 +12,7 @@ from gipl.data.records import Split
 from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, slug
-from gipl.runs.orders import Supply, supply_for
+from gipl.runs.orders import Supply, sources_of, supply_for
 from gipl.runs.specs import (
     RESULTS_VERSION,
     Adapters,
@@ -264,7 +264,7 @@ def _selection(config: Config, task: Task) -> Selection | None:
 
 def _taught(task: Task) -> int:
     """How many images, or tiles of them, hold a given box."""
-    return sum(bool(tile.objects) for tile in task.support_tiles)
+    return len(sources_of(task))
 
 
 def _steps(config: Config, images: int) -> int:

@@ -13,7 +13,7 @@ from PIL import ImageOps
 from gipl.config.schema import LoggerConfig
 from gipl.data.images import load_image
 from gipl.data.records import Image
-from gipl.errors import UserError
+from gipl.errors import UserError, first_line
 from gipl.files import read_json, write_json
 from gipl.runs.curves import Point
 from gipl.runs.plan import Plan
@@ -48,7 +48,7 @@ def check_key(logger: LoggerConfig) -> None:
 
 
 def cause(error: Exception) -> str:
-    text = str(error).strip().partition("\n")[0].rstrip(".") or type(error).__name__
+    text = first_line(error).rstrip(".")
     return (text.replace(key, "***") if (key := os.environ.get("WANDB_API_KEY")) else text) + "."
 
 
