@@ -16,7 +16,7 @@ from gipl.data.export import coco_file
 from gipl.data.images import load_image
 from gipl.files import read_json, write_json
 
-# A warm-up of 100 steps or a fine-tune of 200, and three rounds of 100. More steps would flatter the cache.
+# A warm-up of 140 steps or a fine-tune of 200, and three rounds of 100. More steps would flatter the cache.
 RECIPE = ["branch=pseudo", "branch.rounds=3", "detector.min_steps=200", "detector.epochs=16", "detector.batch_size=2"]
 THRESHOLDS = ["0.01", "0.02", "0.041", "0.084", "0.17", "0.34", "0.7"]
 SHARE = 0.06  # of the steps of one of the sweep's runs, which the baseline takes

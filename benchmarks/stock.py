@@ -26,7 +26,7 @@ from torch import Tensor
 from torchvision.ops import box_convert
 
 from benchmarks.workbench import BOXES, planned
-from gipl.data.records import Box, Image, Images
+from gipl.data.records import Image, Images
 from gipl.detectors.set_loss import set_loss
 from gipl.detectors.tensors import Candidates, Example, corners_of, labels_of
 from gipl.detectors.views import View, Viewer, views_of
@@ -91,12 +91,13 @@ class StockOwl:
         heads = torch.nn.ModuleList([self.net.class_head, self.net.box_head]).requires_grad_()
         optimizer, views = self.optimizer(recipe, heads.parameters()), views_of(recipe.flips)
         schedule = transformers.get_cosine_schedule_with_warmup(optimizer, math.ceil(0.05 * steps), steps)
-        for _ in range(steps):
-            batch = []
+        for step in range(steps):
+            batch, unknown = [], 1 if step / steps < recipe.blind_steps / recipe.steps else recipe.unknown
             for image in random.sample(images, recipe.batch_size):
                 view, size = random.choice(views), torch.tensor([image.width, image.height] * 2)
                 boxes, ignored = (view.boxes(corners_of(kind) / size) for kind in (image.objects, image.ignored))
-                batch.append(Example(view.pixels(self.prepared(image.path)), boxes, labels_of(image.objects), ignored))
+                pixels = view.pixels(self.prepared(image.path))
+                batch.append(Example(pixels, boxes, labels_of(image.objects), ignored, unknown))
             self.step(batch, optimizer, recipe.clip)
             schedule.step()
 
@@ -158,12 +159,10 @@ def run(plan: Plan, share: float) -> dict[str, float]:
         timed["step_seconds"] += time.monotonic() - start
 
     label: Callable[[str], Images]
+    train(given, first.recipe)
     if rounds.score is None:
-        unknown = (replace(i, boxes=(*i.boxes, Box((0, 0, i.width, i.height), 0, ignore=True))) for i in given)
-        train(tuple(unknown), first.recipe)
         label = SelfCalibrating(given, len(given), viewer, views_of(first.recipe.flips), rounds.nms, [])
     else:
-        train(given, first.recipe)
         label = FixedThreshold(given, viewer, rounds.score, rounds.nms)
     for _ in range(rounds.count):
         train(label("Labelling"), last.recipe)

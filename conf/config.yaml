@@ -43,7 +43,7 @@ detector:  # likewise
   pool_last_step: true
 
 generator:  # likewise
-  share: 0.5
+  share: 0.35
   folder: null
   store: null
   model: null
@@ -65,6 +65,7 @@ dry_run: false
 
 train:
   steps: null
+  equal_steps: false
   device: auto
   devices: 1
   accumulate: 1

@@ -3,14 +3,14 @@
 import gc
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from gipl.data.records import Box, Images
+from gipl.data.records import Images
 from gipl.detectors.views import Viewer
 from gipl.files import read_json, remove_drafts, whole, write_json
 from gipl.generate.review import Review
@@ -34,7 +34,7 @@ TITLES = {
     "finetune": "Fine-tuning",
     "warmup": "Warming up",
     "lora": "Training LoRA",
-    "generative": "Training pass",
+    "generative": "Training with generated images",
     "rounds": "Training round",
 }
 
@@ -101,8 +101,6 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
         support = (*support, *place.pool)
     if parent and stage.parent and stage.parent.labellings and not stage.labellings:
         support = load_labels(parent, stage.parent.labellings, support)
-    if stage.name == "warmup":  # it learns what the given objects are, and nothing about the rest of their images
-        support = tuple(replace(i, boxes=(*i.boxes, Box((0, 0, i.width, i.height), 0, ignore=True))) for i in support)
     data = SupportData(support, Viewer(detector), stage.recipe, stage.seed, state, rank)
     for link in stage.chain:  # the stages after the generative one go on with its images
         if link.generation:
@@ -113,8 +111,8 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
 
     title = TITLES[stage.name]
     resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(place.store), state), place.save_every)
-    titles = [f"{title} {number}" for number in range(1, stage.labellings + 1)] or [title]
-    review = Review(data, stage.generation, place.generated) if stage.generation else None
+    titles = [f"{title} {number}" for number in range(1, stage.rounds.count + 1)] if stage.rounds else [title]
+    review = Review(data, place.generated) if stage.generation else None
     relabel = Relabel(data, stage.rounds, len(place.support)) if stage.rounds else None
     keep_best = KeepBest(data, stage.selection, place.selection, resume) if stage.selection else None
     fit(detector, data, titles, watch, resume, *filter(None, [review, relabel, keep_best]))

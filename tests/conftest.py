@@ -143,8 +143,8 @@ def plan(config, tiny_run):
 
 @pytest.fixture
 def lenient(monkeypatch):
-    """A tiny random model is sure of nothing, so far less likeness has to make an object."""
-    monkeypatch.setattr("gipl.pseudo.labellers.LIKE_ENOUGH", 0.05)
+    """A tiny random model is sure of nothing, so far less has to make an object."""
+    monkeypatch.setattr("gipl.pseudo.labellers.PROMISED", 0.05)
 
 
 @pytest.fixture

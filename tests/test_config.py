@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 import tiny
 import yaml
+from layouts import as_voc, as_yolo
 
 from gipl.cli import main
 from gipl.config.effect import idle_settings
@@ -23,14 +24,16 @@ def test_every_yaml_composes(config, option):
 
 
 @pytest.mark.parametrize("preset", sorted(path.stem for path in (HOME / "multirun").glob("*.yaml")))
-def test_every_preset_plans_the_runs_that_the_manual_says(preset, capsys):
+def test_every_preset_plans_the_runs_that_the_manual_says(preset, read, capsys):
     tiny.write_split(Path("data/dior"), "train", 101)  # as a COCO repack, with enough images for 50 shots
     tiny.write_split(Path("data/dior"), "test", 1)
     for shots in (1, 5, 10):
         tiny.write(path := Path(f"data/dior/annotations/{shots}_shot.json"), tiny.read(path.with_name("train.json")))
         tiny.edit(path, lambda file, shots=shots: file.update(annotations=file["annotations"][:shots]))
-    for name in ("dota", "carpk", "ruod", "cardd"):
+    for name in ("dota", "carpk", "ruod", "cardd", "cars", "nwpu"):
         shutil.copytree("data/dior", f"data/{name}")
+    as_yolo(shapes := read("data/dior"), Path("data/aquarium"))
+    as_voc(shapes, Path("data/bccd"))
     main(["train", f"+multirun={preset}", "dry_run=true"])
     runs = capsys.readouterr().out.count("predict into")
     assert f"| `{preset}` | {runs} |" in (HOME / "docs" / "sweeps.md").read_text()
@@ -141,6 +144,7 @@ CHANGES = [
     *("detector.min_steps=5000", "detector.epochs=5000", "detector.prompt='{}'", "++dataset.prompts.red_square=x"),
     *("branch.rounds=5", "threshold.nms=0.3", "threshold.score=0.3", "lora.alpha=3", "lora.also_train=head"),
     *("train.precision=float32", "train.device=cpu", "eval.max_detections=7", "eval.baselines=finetune"),
+    "train.equal_steps=true",
 ]
 
 

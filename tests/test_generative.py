@@ -57,25 +57,25 @@ def shown(monkeypatch):
 @pytest.mark.parametrize(("detector", "share"), [("owlvit", 0.25), ("diffusiondet", 0.5)])
 def test_the_generated_images_keep_to_their_share_and_no_lookalike_is_background(train, shown, detector, share):
     run = train(*FEW, f"generator.share={share}", "train.steps=4", detector=detector)
-    passes = shown[8:]  # after the warm-up
-    made = [image for image in passes if "generated" in image.path.parts]
-    assert (len(passes), len(made)) == (24, 24 * share)
+    later = shown[8:]  # than the warm-up
+    made = [image for image in later if "generated" in image.path.parts]
+    assert (len(later), len(made)) == (8, 8 * share)
     assert {box.source for image in made for box in image.objects} == {"generated"}
-    assert {box.source for image in passes if image not in made for box in image.objects} == {"given"}
+    assert {box.source for image in later if image not in made for box in image.objects} == {"given"}
     assert any(image.ignored for image in made)
     result = tiny.read(run / "result.json")
-    assert (result["generated"]["kept"], result["rounds"], result["total_steps"]) == (8, [], 16)
+    assert (result["generated"]["kept"], result["rounds"], result["total_steps"]) == (8, [], 8)
     assert len(tiny.read(run / "generated.json")["annotations"]) == result["generated"]["boxes"]
 
 
 def test_both_goes_on_from_the_generative_stage_and_keeps_its_images(tiny_run, shown):
-    main(["train", "-m", *tiny_run(*FEW, "branch=generative,both", "lora.rank=2")])
+    main(["train", "-m", *tiny_run(*FEW, "branch=generative,both", "lora.rank=2", "generator.share=0.5")])
     both, generative = results()
     assert [(stage["name"], stage["reused"]) for stage in both["stages"]] == [
         *(("warmup", True), ("generative", True), ("rounds", False), ("lora", False))
     ]
-    assert (len(both["rounds"]), both["generated"]) == (3, generative["generated"])
-    assert sum(image.objects[0].source == "generated" for image in shown[-24:]) == 12
+    assert (len(both["rounds"]), both["generated"]) == (1, generative["generated"])
+    assert sum(image.objects[0].source == "generated" for image in shown[-12:]) == 6
 
 
 def test_the_control_makes_no_image_and_is_never_called_generative(train, shown, capsys):

@@ -10,10 +10,11 @@ from torchvision.ops import box_iou
 
 from gipl.data.records import Box, Image
 from gipl.detectors.base import Detector
-from gipl.detectors.tensors import Candidates, corners_of
-from gipl.pseudo.agreement import agreed
-from gipl.pseudo.exemplars import Likeness
-from gipl.pseudo.labellers import DOUBT, LIKE_ENOUGH, FixedThreshold
+from gipl.detectors.set_loss import class_loss
+from gipl.detectors.tensors import Candidates, Example, corners_of
+from gipl.detectors.views import View
+from gipl.pseudo.labellers import FixedThreshold, SelfCalibrating
+from gipl.pseudo.proposals import propose
 from gipl.pseudo.selection import accept_or_ignore, algorithm_1, trust_full_labels
 
 GIVEN = Box((0, 0, 10, 10), 0)
@@ -42,47 +43,74 @@ def test_no_pseudo_box_is_made_inside_a_crowd():
     assert added(algorithm_1(crowded, candidates((120, 10, 0.9), (400, 10, 0.9)), 0.6, 0.5)) == [(400, 0, False)]
 
 
-def test_evidence_makes_a_box_a_region_or_nothing_and_parts_and_groups_are_dropped():
-    found = candidates((20, 10, 1.5, 1.2), (40, 10, 0.1, 0.8), (60, 10, 0.3, 0.1), (22, 3, 1.4, 0), (0, 35, 1.3, 0))
-    assert added(accept_or_ignore(IMAGE, found, 0.6, 0.5)) == [(20, 0, False), (40, 1, True)]
+def test_a_probability_makes_a_box_a_region_or_nothing_and_doubt_adds_up_over_classes():
+    found = candidates((20, 10, 0.7, 0.2), (40, 10, 0.04, 0.08), (60, 10, 0.05, 0.01), (1, 10, 0.9, 0))
+    assert added(accept_or_ignore(IMAGE, found, 0.6, 0.1, 0.5)) == [(20, 0, False), (40, 1, True)]
 
 
-@given(st.lists(st.tuples(st.integers(0, 60), st.integers(1, 30), st.floats(0, 2), st.floats(0, 2)), min_size=1))
-def test_labels_keep_the_given_boxes_and_never_overlap(rows):
-    labelled = accept_or_ignore(IMAGE, candidates(*rows), 0.6, 0.5)
-    assert labelled.boxes[0] == GIVEN
-    assert all(0 < box.score < 1 for box in labelled.boxes[1:])
-    assert box_iou(corners_of(labelled.boxes), corners_of(labelled.boxes)).triu(1).max() <= 0.5
+ROWS = st.lists(st.tuples(st.integers(0, 60), st.integers(1, 30), st.floats(0, 1), st.floats(0, 1)), min_size=1)
 
 
-def test_a_class_with_more_given_boxes_than_found_gets_no_pseudo_box():
-    full, sparse = [Box((0, 0, 9, 9), 0)] * 3, [Box((0, 0, 9, 9), 1)]
+class Sees:
+    """Stands in for a detector that finds the same in every image and view."""
+
+    def __init__(self, found):
+        self.found = found
+
+    def candidates(self, image, view):
+        return self.found
+
+
+def labeller(found, image=IMAGE, shots=5):
+    return SelfCalibrating((image,) * shots, shots, Sees(found), [View()], 0.5, [])
+
+
+@given(ROWS)
+def test_labels_keep_the_given_boxes_and_never_overlap_nor_name_a_class_without_one(rows):
+    label = labeller(candidates(*rows), shots=1)
+    for [labelled] in (label("first"), label("second")):
+        assert labelled.boxes[0] == GIVEN
+        assert all(0 < box.score <= 1 and box.label == 0 for box in labelled.boxes[1:])
+        assert box_iou(corners_of(labelled.boxes), corners_of(labelled.boxes)).triu(1).max() <= 0.51  # as rounded
+
+
+def test_only_a_class_that_is_labelled_more_fully_than_once_an_image_is_left_alone():
     found = [Box((20, 0, 29, 9), label, source="pseudo", score=0.7) for label in (0, 0, 1, 1)]
+    full, sparse = [GIVEN] * 3, [replace(GIVEN, label=1)]
     [image] = trust_full_labels((replace(IMAGE, boxes=(*full, *sparse, *found)),))
     assert image.boxes == (*full, *sparse, *found[2:])
+    one_each = (IMAGE, IMAGE, replace(IMAGE, boxes=(GIVEN, found[0])))
+    assert trust_full_labels(one_each) == one_each
 
 
-def test_a_box_that_only_one_view_finds_loses_half_its_score():
-    scores = agreed([candidates((20, 10, 0.8), (40, 10, 0.8)), candidates((21, 10, 0.8), (70, 10, 0.9))]).scores
-    assert scores[:, 0].tolist() == pytest.approx([0.8, 0.4])
+def test_the_views_vote_on_a_proposals_place_and_score_and_a_given_object_gets_none():
+    views = [candidates((0, 10, 0.9), (20, 10, 0.8), (60, 10, 0.8)), candidates((22, 10, 0.8), (66, 10, 0.2))]
+    found = propose(IMAGE, views, 0.5)
+    assert found.boxes[:, 0].tolist() == pytest.approx([21, 60])
+    assert found.logits.sigmoid()[:, 0].tolist() == pytest.approx([0.8, 0.5])
 
 
-@pytest.mark.parametrize("shots", [1, 5])
 @pytest.mark.parametrize("scale", [1, 1e-3])
-def test_likeness_finds_the_unlabelled_objects_whatever_the_detectors_scores(shots, scale):
-    """The first 8 of 80 candidates in each image are the class, and one of them is given."""
-    torch.manual_seed(shots)
-    look = torch.nn.functional.normalize(torch.randn(32), dim=0) * 3
-    views = []
-    for _ in range(shots):
-        found = candidates(*((12 * n, 10, scale * (0.4 + 0.2 * torch.rand(1).item()), 0.1) for n in range(80)))
-        views.append([replace(found, embeddings=0.1 * torch.randn(80, 32) + look * (torch.arange(80) < 8)[:, None])])
-    likeness = Likeness((IMAGE,) * shots, views)
-    for index, [found] in enumerate(views):
-        scores = likeness.rescored(index, found).scores
-        assert scores[:8, 0].min() > scores[8:, 0].max() < DOUBT * LIKE_ENOUGH
-        assert 0.6 < scores[1:8, 0].median() < 1.4
-        assert scores[:, 1].max() == 0  # that class has no given box
+def test_objects_are_told_from_groups_odd_sizes_and_background_whatever_the_detectors_scores(scale):
+    rows = [(0, 10, 0.6), (20, 10, 0.75), (32, 10, 0.74), (20, 23, 0.73), (100, 400, 0.73), (60, 10, 0.01)]
+    found = candidates(*((left, width, scale * score) for left, width, score in rows))
+    labels = added(labeller(found)("")[0])
+    assert [left for left, _, ignored in labels if not ignored] == [20, 32]
+    assert (60, 0, True) not in labels
+
+
+def test_a_detector_cannot_talk_itself_into_a_box_that_the_first_round_had_no_doubt_about():
+    label = labeller(candidates((0, 10, 0.6), (20, 10, 0.01), (40, 10, 0.45)))
+    assert added(label("")[0]) == [(40, 0, True)]
+    label.viewer.found = candidates((0, 10, 0.9), (20, 10, 0.99), (40, 10, 0.9))
+    assert added(label("")[0]) == [(40, 0, False), (20, 0, True)]
+
+
+def test_the_best_share_of_the_predictions_is_not_taught_as_background():
+    logits, boxes = torch.arange(8.0)[:, None].requires_grad_(), torch.tensor([[0.1, 0.1, 0.2, 0.2]] * 8)
+    example = Example(torch.empty(0), boxes[:1], torch.tensor([0]), boxes[:0], unknown=0.5)
+    class_loss(logits, boxes, torch.tensor([5]), torch.ones(1, 1), example).backward()
+    assert logits.grad.sign()[:, 0].tolist() == [1, 1, 1, 1, 0, -1, 0, 0]
 
 
 @pytest.fixture
@@ -138,7 +166,8 @@ def test_each_round_trains_on_the_newest_labels_at_a_rate_above_zero(train, dete
 
 def test_auto_needs_no_threshold_and_each_round_is_written(train, detector, steps):
     run = train("branch.rounds=2", detector=detector)
-    assert all(example.ignored.tolist() == [[0, 0, 1, 1]] for step in steps[:3] for example in step["batch"])
+    unknown = [{example.unknown for example in step["batch"]} for step in steps]
+    assert unknown == [{1}, {0.25}, {0.25}, *[{0}] * 6]
     support, result = tiny.read(run / "support.json"), tiny.read(run / "result.json")
     assert [entry["round"] for entry in result["rounds"]] == [1, 2]
     for entry in result["rounds"]:

@@ -54,7 +54,11 @@ def study(config, tiny_run):
                 return {"AP50": value, "AP": value / 2, "max_detections": 300, "per_class": per_class}
 
             before = {name: {**metrics(start[seed]), "trainable_weights": 900} for name in plan.baselines}
-            rounds = [{"round": 1, "pseudo_boxes": 10 * seed}] if base.branch.name == "pseudo" else []
+            rounds = (
+                [{"round": 1, "pseudo_boxes": 10 * seed, "precision": 80, "recall": 10 * seed}]
+                if base.has_rounds
+                else []
+            )
             stages = [{"trainable_weights": 10 * base.lora.rank or 900}]
             hardware = {"device": "cpu", "precision": "float32"}
             write_result(
@@ -85,6 +89,24 @@ def typeset(need):
         return subprocess.check_output(["pdftotext", "-layout", "outputs/report/report.pdf", "-"], text=True)
 
     return text
+
+
+def test_the_share_of_the_label_gap_is_paired_by_seed_and_summed_over_cells(study, report):
+    for shots, one_box, found, all_boxes in [(1, [10, 20], [40, 50], [70, 80]), (2, [50, 0], [70, None], [70, 90])]:
+        study(f"shots={shots} branch=finetune", one_box)
+        study(f"shots={shots} branch=finetune shot=image", all_boxes)
+        study(f"shots={shots} branch=finetune train.equal_steps=true", [1, 2])
+        study(f"shots={shots}", found)
+        study(f"shots={shots} branch=zero_shot train.steps=3", [5])
+    assert "Share of the AP50 label gap recovered" in report()
+    shares = [float(share) for share in column("recovered", "pseudo-labels, auto (%)")]
+    assert shares == pytest.approx([50, 100, 100 * (30 + 20) / (60 + 20)])
+    arms = [name.removesuffix(" mean") for name in table("label_gap")[0] if name.endswith(" mean")]
+    assert arms == ["zero-shot", "one box", "one box, equal steps", "pseudo-labels, auto", "all boxes"]
+    assert [(row["precision mean"], row["recall mean"]) for row in table("rounds")] == [
+        ("80.0", "5.0"),
+        ("80.0", "0.0"),
+    ]
 
 
 def rename_classes(data, *names):

@@ -1,2 +1,2 @@
 name: both
-rounds: 3
+rounds: auto

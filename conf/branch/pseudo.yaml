@@ -1,2 +1,2 @@
 name: pseudo
-rounds: 3
+rounds: auto

@@ -39,6 +39,7 @@ def idle_settings(config: Config) -> dict[str, str]:
     rules = [
         (not config.trains, [*RECIPE, *TRAINING], "branch=zero_shot trains nothing"),
         (not config.fine_tunes, ["select"], "only the plain fine-tune chooses a checkpoint, and this run has none"),
+        (not config.fine_tunes, ["train.equal_steps"], "it is for the plain fine-tune, and this run has none"),
         (not config.select.split, ["select.images", "select.checkpoints"], "select.split is not set"),
         (
             True,

@@ -102,7 +102,7 @@ class DetectorConfig(Frozen):
 
 class BranchConfig(Frozen):
     name: Literal["zero_shot", "finetune", "pseudo", "generative", "both"]
-    rounds: Natural
+    rounds: Natural | Literal["auto"]
 
 
 class ThresholdConfig(Frozen):
@@ -200,6 +200,7 @@ class LoggerConfig(Frozen):
 
 class TrainConfig(Frozen):
     steps: Count | None
+    equal_steps: bool
     device: Device
     devices: Annotated[Count, Field(le=64)]
     accumulate: Count

@@ -59,6 +59,12 @@ def confident(images: Images, min_score: float) -> Images:
     )
 
 
+def one_box_each(images: Images) -> bool:
+    """Whether no image has two given boxes of one class."""
+    labels = ([box.label for box in image.objects if box.source == "given"] for image in images)
+    return all(len(set(own)) == len(own) for own in labels)
+
+
 @dataclass(frozen=True)
 class Split:
     file: Path  # or the folder of its label files

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gipl.config.schema import Config
 from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.data.hidden import Hidden, hidden_boxes
 from gipl.data.pool import draw_pool, pool_on_offer
 from gipl.data.records import Dataset, Image, Images, Split
 from gipl.data.selection import draw_selection
@@ -27,6 +28,7 @@ class Task:
     name: str
     classes: tuple[str, ...]
     support: Split  # without images for a run that trains nothing
+    hidden: Hidden  # no stage sees these
     pool: Images  # images without boxes, which the rounds label too
     selection: Images  # labelled images on which the fine-tune chooses its checkpoint
     scored: Split  # the images to predict on; there is a score only where they have labels
@@ -104,6 +106,7 @@ class Tasks:
             name=dataset_name(settings, root),
             classes=dataset.classes,
             support=support,
+            hidden=hidden_boxes(support.images, dataset.splits.get("train")),
             pool=pool,
             selection=selection,
             scored=scored,

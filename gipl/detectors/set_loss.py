@@ -36,11 +36,12 @@ def hungarian(costs: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) 
     return torch.as_tensor(rows, device=boxes.device), torch.as_tensor(columns, device=boxes.device)
 
 
-def class_loss(logits: Tensor, boxes: Tensor, rows: Tensor, wanted: Tensor, ignored: Tensor) -> Tensor:
-    """The summed focal loss. `rows` are taught `wanted`, and the others background unless their box is ignored."""
+def class_loss(logits: Tensor, boxes: Tensor, rows: Tensor, wanted: Tensor, example: Example) -> Tensor:
+    """The summed focal loss. `rows` are taught `wanted`, and the others background unless they may be objects."""
     targets = torch.zeros_like(logits)
     targets[rows] = wanted
-    taught = ~mostly_inside(boxes.detach().clamp(0, 1), ignored)
+    taught = ~mostly_inside(boxes.detach().clamp(0, 1), example.ignored)
+    taught[logits.detach().amax(dim=1).topk(round(example.unknown * len(logits))).indices] = False
     taught[rows] = True
     return sigmoid_focal_loss(logits[taught], targets[taught], ALPHA, GAMMA, "sum")
 
@@ -70,7 +71,7 @@ def set_loss(
 
         labels, pairs = example.labels[columns], (own_boxes[rows], example.boxes[columns])
         wanted = owned[index][labels] if owned else one_hot(labels, own_logits.shape[1]).float()
-        terms["class"].append(class_loss(own_logits, own_boxes, rows, wanted, example.ignored))
+        terms["class"].append(class_loss(own_logits, own_boxes, rows, wanted, example))
         terms["l1"].append(torch.sub(*(box_convert(corners, "xyxy", l1_of) for corners in pairs)).abs().sum())
         terms["giou"].append(generalized_box_iou_loss(*pairs, "sum", eps=1e-12))  # the boxes are fractions, and small
     return {name: WEIGHTS[name] * torch.stack(values).sum() / max(matched, 1) for name, values in terms.items()}

@@ -20,6 +20,7 @@ class Example:
     boxes: Tensor
     labels: Tensor
     ignored: Tensor  # regions in which a prediction is not taught as background
+    unknown: float = 0  # nor is this share of the predictions, those that score highest
 
     def on(self, device: torch.device) -> "Example":
         """With its labels there. Pixels whose features are cached never need to move."""

@@ -1,15 +1,14 @@
-"""The callback that labels the generated images before each pass of the generative stage."""
+"""The callback that labels the generated images before the generative stage trains on them."""
 
 from collections import Counter
 from dataclasses import replace
 
-from gipl.data.records import Box, Image, Images
+from gipl.data.records import Box, Images
 from gipl.errors import UserError
 from gipl.generate.screening import screen
 from gipl.pseudo.callback import BeforeEachEpoch
 from gipl.pseudo.labellers import SelfCalibrating
 from gipl.runs.labels import Labels, Reviewed, relabelled
-from gipl.runs.specs import Generation
 from gipl.terminal import counted, say
 from gipl.training.datamodule import SupportData
 
@@ -22,24 +21,21 @@ class Review(BeforeEachEpoch):
     images and the backgrounds of composed scenes, it is left out of the loss: neither object nor background.
     """
 
-    def __init__(self, data: SupportData, generation: Generation, generated: Images) -> None:
-        super().__init__(data, generation.passes)
+    def __init__(self, data: SupportData, generated: Images) -> None:
+        super().__init__(data, epochs=1)
         self.support, self.generated = data.images, generated
 
     def label(self, number: int) -> Labels:
         state, viewer = self.data.state, self.data.viewer
-        if number == 1:
-            state.verdicts[:] = screen(tuple(image for image in self.support if image.objects), self.generated, viewer)
+        state.verdicts[:] = screen(tuple(image for image in self.support if image.objects), self.generated, viewer)
         verdicts = [*[None] * len(self.support), *state.verdicts]
-        pairs = list(zip((*self.support, *self.generated), verdicts, strict=True))
+        pairs = zip((*self.support, *self.generated), verdicts, strict=True)
         fit = tuple(image for image, verdict in pairs if not verdict)
         promised = {index for index, image in enumerate(fit) if index >= len(self.support) and not image.objects}
-        labeller = SelfCalibrating(fit, len(self.support), viewer, self.data.views, NMS, state.anchors, promised)
-        found = iter(labeller(f"Labelling for pass {number}"))
-        return [
-            () if verdict else _kept(next(found), keeps_new=index >= len(self.support) and not image.objects)
-            for index, (image, verdict) in enumerate(pairs)
-        ]
+        labeller = SelfCalibrating(fit, len(self.support), viewer, self.data.views, NMS, [], promised)
+        labelled = enumerate(labeller("Labelling the generated images"))
+        found = (tuple(_settled(box, index in promised) for box in image.boxes) for index, image in labelled)
+        return [() if verdict else next(found) for verdict in verdicts]
 
     def use(self, labels: Labels, number: int) -> None:
         self.data.images = relabelled(self.support, labels[: len(self.support)])
@@ -53,19 +49,14 @@ class Review(BeforeEachEpoch):
                 "generator.prompt or use generator=compose."
             )
         boxes = counted(sum(len(image.objects) for image in kept), "box")
-        say(f"Pass {number} of {self.epochs} also trains on {counted(len(kept), 'generated image')}, with {boxes}.")
+        say(f"It also trains on {counted(len(kept), 'generated image')}, with {boxes}.")
 
     def reviewed(self) -> list[Reviewed]:
         pairs = zip(self.data.generated, self.data.state.verdicts, strict=True)
         return [Reviewed(image, verdict or (None if image.objects else EMPTY)) for image, verdict in pairs]
 
 
-def _kept(image: Image, keeps_new: bool) -> tuple[Box, ...]:
-    return tuple(
-        box
-        if box.source != "pseudo" or box.ignore
-        else replace(box, source="generated")
-        if keeps_new
-        else replace(box, ignore=True)
-        for box in image.boxes
-    )
+def _settled(box: Box, promised: bool) -> Box:
+    if box.source != "pseudo" or box.ignore:
+        return box
+    return replace(box, source="generated") if promised else replace(box, ignore=True)

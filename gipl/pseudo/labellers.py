@@ -1,23 +1,22 @@
 """The two ways to label the support images. Each call starts again from the given boxes."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 import torch
 
 from gipl.data.records import Images
-from gipl.detectors.tensors import Candidates
+from gipl.detectors.tensors import Candidates, corners_of
 from gipl.detectors.views import View, Viewer
-from gipl.pseudo.agreement import agreed, best_match
-from gipl.pseudo.exemplars import Likeness
+from gipl.pseudo.odds import Odds
+from gipl.pseudo.proposals import Proposals, best_match, propose, voted
 from gipl.pseudo.selection import accept_or_ignore, algorithm_1, trust_full_labels
 from gipl.terminal import track
 
-# Evidence is scaled so that a box at 1 becomes a pseudo box, and one from DOUBT to 1 is left out of the loss.
-LIKE_ENOUGH = 0.85  # of a typical given box's likeness
-SURE_ENOUGH = 0.35  # of the detector's score, once it has trained on pseudo boxes
-DOUBT = 0.6
-PROMISED = 0.57  # of LIKE_ENOUGH, in a generated image: it holds objects, and no given box that shares their light
+# Probabilities. A false pseudo box costs more than a missed one, which the loss mostly ignores.
+SURE = 0.6
+DOUBT = 0.06
+PROMISED = 0.3  # in place of SURE, in a generated image: it holds objects, and no given box that shares their light
 
 
 class FixedThreshold:
@@ -34,9 +33,9 @@ class FixedThreshold:
 
 
 class SelfCalibrating:
-    """`threshold=auto`: likeness to the given boxes in the first round, and then its mean with the detector's score.
+    """`threshold=auto`: each proposal's probability of being an object decides.
 
-    The first round's likeness is kept as an anchor, so that the detector cannot talk itself into ever more boxes.
+    Later rounds average it with the first round's, so that the detector cannot talk itself into ever more boxes.
     """
 
     def __init__(
@@ -55,31 +54,33 @@ class SelfCalibrating:
         self.promised = promised  # the images that were made to show the classes
 
     def __call__(self, title: str) -> Images:
-        evidence: Iterable[Candidates]
+        found = list(self._likely(title))
         if self.anchors:
-            pairs = zip(self._candidates(title), self.anchors, strict=True)
-            evidence = (self._with_anchor(agreed(views), anchor) for views, anchor in pairs)
+            found = [_averaged(*pair) for pair in zip(found, self.anchors, strict=True)]
         else:
-            self.anchors.extend(self._by_likeness(title))
-            evidence = self.anchors
-        images = zip(evidence, self.given, strict=True)
-        labelled = tuple(accept_or_ignore(image, found, DOUBT, self.nms) for found, image in images)
+            self.anchors.extend(found)
+        labelled = tuple(
+            accept_or_ignore(image, own, PROMISED if index in self.promised else SURE, DOUBT, self.nms)
+            for index, (image, own) in enumerate(zip(self.given, found, strict=True))
+        )
         return *trust_full_labels(labelled[: self.supported]), *labelled[self.supported :]
 
-    def _candidates(self, title: str) -> Iterator[list[Candidates]]:
+    def study(self, title: str) -> tuple[Odds, list[Proposals]]:
+        """One pass over the images: what the given boxes say of their classes, and each image's proposals."""
+        at_given, proposals = [], []
         for image in track(self.given, title):
-            yield [self.viewer.candidates(image, view) for view in self.views]
+            views = [self.viewer.candidates(image, view) for view in self.views]
+            at_given.append(voted(corners_of(image.objects), views))
+            proposals.append(propose(image, views, self.nms))
+        # A copy of a given box in a composed scene tells nothing new.
+        return Odds(self.given[: self.supported], at_given[: self.supported]), proposals
 
-    def _by_likeness(self, title: str) -> Iterator[Candidates]:
-        support = self.given[: self.supported]  # a copy of a given box in a composed scene is no new exemplar
-        unlabelled = (replace(image, boxes=()) for image in self.given[self.supported :])
-        likeness = Likeness((*support, *unlabelled), self._candidates("Studying the given boxes"))
-        for index, views in enumerate(self._candidates(title)):
-            found = agreed([likeness.rescored(index, view) for view in views])
-            no_embeddings = torch.empty(len(found.boxes), 0)  # they are large, and an anchor is kept for every image
-            line = LIKE_ENOUGH * (PROMISED if index in self.promised else 1)
-            yield Candidates(found.boxes, found.scores / line, no_embeddings)
+    def _likely(self, title: str) -> Iterator[Candidates]:
+        odds, proposals = self.study(title)
+        for image, own in zip(self.given, proposals, strict=True):
+            found = Candidates(own.boxes, odds.probabilities(image, own), torch.empty(len(own.boxes), 0))
+            yield found.rows(found.scores.sum(dim=1) >= DOUBT / 10)
 
-    @staticmethod
-    def _with_anchor(found: Candidates, anchor: Candidates) -> Candidates:
-        return replace(found, scores=(found.scores / SURE_ENOUGH + best_match(found.boxes, anchor)) / 2)
+
+def _averaged(found: Candidates, anchor: Candidates) -> Candidates:
+    return replace(found, scores=(found.scores + best_match(found.boxes, anchor)) / 2)

@@ -19,6 +19,8 @@ WORDS = (
     "auto",
     "direct",
     "after_finetune",
+    "instance",
+    "image",
 )  # in the order of a paper's rows
 
 Quantity = Callable[[Measured], float | None]
@@ -82,6 +84,10 @@ def group_by(entries: Iterable[Entry], keys: Sequence[str]) -> dict[tuple[str, .
 
 def metric(name: str, class_name: str | None = None) -> Quantity:
     return lambda model: (model.metrics if class_name is None else model.metrics["per_class"][class_name]).get(name)
+
+
+def of_round(index: int, name: str) -> Quantity:
+    return lambda model: model.rounds[index].get(name)
 
 
 def summarise(cell: Sequence[Entry], quantity: Quantity, digits: int = 1) -> Summary:

@@ -9,17 +9,20 @@ from gipl.report import views
 from gipl.report.cells import group_by
 from gipl.report.challenge import challenge_table
 from gipl.report.entries import Study, read_study
+from gipl.report.label_gap import label_gap_tables
 from gipl.report.latex import write_latex
 from gipl.report.methods import Methods, spelled
 from gipl.report.page import write_page
 from gipl.report.plots import Chart, save_chart
 from gipl.report.published import published_table
 from gipl.report.spreadsheet import write_csv
-from gipl.report.tables import cell_table, class_table, run_table, text
+from gipl.report.tables import cell_table, class_table, round_table, run_table, text
 from gipl.terminal import command, counted, say, show_table
 
 MOST_CHARTS = 6  # of each kind; the tables hold every figure
-OPTIONAL = ("methods.csv", "lora.csv", "thresholds.csv", "challenge.csv", "published.csv")
+OPTIONAL = [
+    f"{name}.csv" for name in ("methods", "lora", "thresholds", "label_gap", "recovered", "challenge", "published")
+]
 OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("thresholds", "weights") for ending in ("png", "pdf")]
 
 
@@ -31,10 +34,12 @@ def report(output: Path, metric: str, wandb: bool) -> None:
         raise UserError(f"No run in {output} has a {metric} score: only those on DOTA do. Drop --metric.")
     special = [*views.lora_table(methods, metric), *views.threshold_table(methods, metric)]
     repeats = len(special) == 1 and "shots" not in methods.context and ("zero_shot",) not in branches
-    by_method = () if repeats else views.shots_by_method(methods, metric)
-    papers = [*challenge_table(methods, study.newest), *special, *published_table(methods)]
+    gaps = list(label_gap_tables(methods, metric))
+    by_method = () if repeats or gaps else views.shots_by_method(methods, metric)
+    papers = [*challenge_table(methods, study.newest), *special, *gaps, *published_table(methods)]
     shown = [*papers, *by_method, cell_table(study, metric)]
-    tables = [*shown, *([classes] if (classes := class_table(study)).rows else [])]
+    details = [round_table(study), class_table(study)]
+    tables = [*shown, *(table for table in details if table.rows)]
     possible = [*views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
     charts = dict(_named(possible, folder))
     notes = list(_notes(study, len(possible) - len(charts)))
@@ -43,7 +48,7 @@ def report(output: Path, metric: str, wandb: bool) -> None:
         stale.unlink(missing_ok=True)
     for png, chart in charts.items():
         save_chart(chart, png)
-    for table in (*shown, classes, runs := run_table(study)):
+    for table in (*shown, *details, runs := run_table(study)):
         write_csv(table, folder / f"{table.name}.csv")
     write_latex(tables, folder / "report.tex")
     write_page(study, tables, charts, notes, folder / "report.html")

@@ -40,7 +40,11 @@ class Measured:
 
     metrics: Mapping[str, Any]
     trainable_weights: int
-    pseudo_boxes: int | None  # in its last round
+    rounds: Sequence[Mapping[str, Any]]
+
+    @property
+    def pseudo_boxes(self) -> int | None:
+        return self.rounds[-1]["pseudo_boxes"] if self.rounds else None
 
 
 @dataclass(frozen=True)
@@ -98,14 +102,14 @@ def read_study(output: Path) -> Study:
 
 
 def _measured(result: Result) -> Iterator[tuple[str, Measured]]:
-    boxes = result["rounds"][-1]["pseudo_boxes"] if result["rounds"] else None
+    rounds = result["rounds"]
     for name, metrics in result["baselines"].items():
         yield (
             result["identity"]["before"][name],
-            Measured(metrics, metrics["trainable_weights"], boxes if name == "start" else None),
+            Measured(metrics, metrics["trainable_weights"], rounds if name == "start" else ()),
         )
     if result["metrics"]:
-        yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], boxes)
+        yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], rounds)
 
 
 def _settings(config: Mapping[str, Any]) -> Settings:

@@ -43,6 +43,7 @@ def _in_effect(settings: Settings) -> Settings:
         *(OF_ROUNDS if settings["branch"] not in ("pseudo", "both") else ()),
         *(OF_GENERATOR if settings["branch"] not in ("generative", "both") else ()),
         *(OF_LORA if no_lora else ()),
+        *(["train.equal_steps"] if settings["branch"] == "zero_shot" else ()),
     )
     return {key: value for key, value in settings.items() if not key.startswith(idle)}
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gipl.report.cells import Summary, difference, group_by, metric, summarise, varying
+from gipl.report.cells import Summary, difference, group_by, metric, of_round, summarise, varying
 from gipl.report.entries import Entry, Study
 
 SCORES = ("AP50", "AP")
@@ -71,6 +71,20 @@ def class_table(study: Study) -> Table:
         for name in next((entry.measured.metrics["per_class"] for entry in cell if entry.measured), ())
     ]
     return Table("classes", "By class", [*keys, "class", *SCORES], rows)
+
+
+def round_table(study: Study) -> Table:
+    """For the cells whose support images have boxes that their draw left out."""
+    keys, groups = cells(study)
+    names = ("pseudo_boxes", "precision", "recall")
+    rows: list[list[Value]] = []
+    for values, cell in groups.items():
+        rounds = next((entry.measured.rounds for entry in cell if entry.measured), ())
+        for index in range(len(rounds)):
+            boxes, *shares = (summarise(cell, of_round(index, name), digits=0) for name in names)
+            rows += [[*values, index + 1, boxes, *shares]] if shares[-1].n else []
+    note = "Against the boxes that the draw left out of the support images, at an IoU of 0.5. No run trains on those."
+    return Table("rounds", "Pseudo boxes by round", [*keys, "round", "boxes", "precision", "recall"], rows, note)
 
 
 def run_table(study: Study) -> Table:

@@ -12,6 +12,7 @@ from typing import Any
 import PIL.Image
 
 from gipl.data.export import coco_file, ids_for_all
+from gipl.data.hidden import precision_and_recall
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Image, Images
 from gipl.data.task import Task
@@ -105,7 +106,7 @@ def _put_together(image: Image, tiles: list[tuple[Window, Image]]) -> Image:
 
 
 def export_rounds(plan: Plan, stage: Stage) -> list[dict[str, Any]]:
-    """Write the labels of each of the stage's rounds, and count them."""
+    """Write the labels of each of the stage's rounds, and measure them."""
     task, summaries = plan.task, []
     for number in range(1, stage.rounds.count + 1 if stage.rounds else 1):
         tiles = iter(load_labels(stage.folder_in(plan.store), number, (*task.support_tiles, *task.pool_tiles)))
@@ -121,6 +122,7 @@ def export_rounds(plan: Plan, stage: Stage) -> list[dict[str, Any]]:
                 "round": number,
                 "pseudo_boxes": counts.total(),
                 "ignored_regions": len(found) - counts.total(),
+                **precision_and_recall(images, task.hidden),
                 "per_class": {name: counts[label] for label, name in enumerate(task.classes)},
             }
         )

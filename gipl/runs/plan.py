@@ -1,38 +1,30 @@
 """From a config to what the run will do: its chain of stages, and the folder that its result belongs in."""
 
-import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from gipl.config.effect import trained_parts
-from gipl.config.schema import Augment, Config, Frozen
+from gipl.config.schema import Config, Frozen
 from gipl.data.prompts import class_prompts
-from gipl.data.records import Split
+from gipl.data.records import Split, one_box_each
 from gipl.data.task import Task
 from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, slug
-from gipl.runs.orders import Supply, sources_of, supply_for
+from gipl.runs import recipes
+from gipl.runs.orders import Supply, supply_for
 from gipl.runs.specs import (
     RESULTS_VERSION,
     Adapters,
     Cache,
     Compute,
     Generation,
-    Group,
     ModelSpec,
-    Recipe,
     Rounds,
     Selection,
     Stage,
 )
 from gipl.runs.weights import weights_key
 
-# The warm-up of threshold=auto is short and gentle: at the full rates, the box layers overfit the few given boxes.
-WARMUP_STEPS = 100
-WARMUP_STEPS_PER_IMAGE = 20
-WARMUP_RATE = 0.4
-PASSES = 3  # of the generative stage
 CHOOSE_TRAIN = {"format", "train", "train_images", "version", "holdout", "holdout_seed"}  # of the dataset's settings
 
 
@@ -202,53 +194,37 @@ def plan_run(config: Config, task: Task) -> Plan:
         model=model,
         weights=weights,
         support=task.content(task.support.images),
-        recipe=_recipe(config, task, lora=False),
+        recipe=recipes.first_recipe(config, task, lora=False),
         selection=_selection(config, task),
         seed=config.seed,
         compute=compute,
     )
-    as_lora = {"name": "lora", "recipe": _recipe(config, task, lora=True), "adapters": adapters}
+    as_lora = {"name": "lora", "recipe": recipes.first_recipe(config, task, lora=True), "adapters": adapters}
     stage = first = plain.model_copy(update=as_lora) if direct else plain
-    baselines = {name: first if name == "finetune" else None for name in config.baselines}
     later = first.model_copy(update={"selection": None})  # the other stages end with their last weights
+    if config.train.equal_steps:
+        plain, stage = (recipes.as_long_as_the_default(one, config, task) for one in (plain, first))
+    baselines = {name: stage if name == "finetune" else None for name in config.baselines}
     if config.warms_up:
-        stage = later.model_copy(update={"name": "warmup", "recipe": _warmup(first.recipe, task)})
+        stage = later.model_copy(update={"name": "warmup", "recipe": recipes.of_the_warmup(first.recipe, task)})
     supply = supply_for(config, task) if config.generates else Supply()
     if config.generates:
-        generation = Generation(images=supply.key, share=config.generator.share, passes=PASSES)
-        each = _of_a_round(first.recipe, config, _taught(task))
+        generation = Generation(images=supply.key, share=config.generator.share)
+        each = recipes.of_generated_images(recipes.of_a_round(first.recipe, config, recipes.taught(task)))
         stage = later.model_copy(
             update={"name": "generative", "parent": stage, "recipe": each, "generation": generation}
         )
     if config.has_rounds:
         pool = task.content(task.pool) if task.pool else None
-        rounds = Rounds(count=config.branch.rounds, score=config.threshold.score, nms=config.threshold.nms, pool=pool)
-        each = _of_a_round(first.recipe, config, _taught(task) + len(task.pool_tiles))
+        count = recipes.ROUNDS[config.threshold.name] if config.branch.rounds == "auto" else config.branch.rounds
+        rounds = Rounds(count=count, score=config.threshold.score, nms=config.threshold.nms, pool=pool)
+        whole = config.branch.rounds == config.threshold.name == "auto" and not one_box_each(task.support.images)
+        each = recipes.of_a_round(first.recipe, config, recipes.taught(task) + len(task.pool_tiles), whole)
         stage = later.model_copy(update={"name": "rounds", "parent": stage, "recipe": each, "rounds": rounds})
     if adapters and not direct:
         baselines["start"] = stage
         stage = later.model_copy(update={**as_lora, "parent": stage})
     return Plan(config, task, model, weights, compute, stage, baselines if task.scored.labelled else {}, plain, supply)
-
-
-def _recipe(config: Config, task: Task, lora: bool) -> Recipe:
-    detector = config.detector
-    rates: dict[Group, float] = {"classes": detector.class_lr}
-    for part in trained_parts(config, lora):
-        rates[part] = detector.lr if part == "head" else detector.backbone_lr
-    if lora:
-        rates["adapters"] = detector.lora_lr
-    return Recipe(
-        steps=config.train.steps or _steps(config, _taught(task)),
-        batch_size=detector.batch_size,
-        devices=config.train.devices,
-        accumulate=config.train.accumulate,
-        rates=rates,
-        weight_decay=detector.weight_decay,
-        clip=detector.clip,
-        flips=detector.flips,
-        augment=Augment(**config.augment.model_dump(exclude={"name"})),
-    )
 
 
 def _selection(config: Config, task: Task) -> Selection | None:
@@ -260,26 +236,6 @@ def _selection(config: Config, task: Task) -> Selection | None:
         nms=config.detector.nms,
         max_detections=task.max_detections,
     )
-
-
-def _taught(task: Task) -> int:
-    """How many images, or tiles of them, hold a given box."""
-    return len(sources_of(task))
-
-
-def _steps(config: Config, images: int) -> int:
-    return max(config.detector.min_steps, math.ceil(config.detector.epochs * images / config.detector.batch_size))
-
-
-def _of_a_round(recipe: Recipe, config: Config, images: int) -> Recipe:
-    """A round goes on from trained weights, and a longer one only learns its labels' gaps by heart."""
-    return recipe.model_copy(update={"steps": config.train.steps or math.ceil(_steps(config, images) / 2)})
-
-
-def _warmup(recipe: Recipe, task: Task) -> Recipe:
-    rates = {group: WARMUP_RATE * rate for group, rate in recipe.rates.items()}
-    steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * _taught(task), recipe.steps)
-    return recipe.model_copy(update={"steps": steps, "rates": rates})
 
 
 def _naming(split: Split) -> object:

@@ -8,7 +8,7 @@ from gipl.data.tiles import Tiling
 from gipl.files import digest
 
 # Raise it with any change to the code that changes weights, labels or predictions.
-RESULTS_VERSION = 1
+RESULTS_VERSION = 2
 
 # The weights that share a learning rate: a pretrained part, the new class layers, or the LoRA adapters.
 Group = Part | Literal["classes", "adapters"]
@@ -42,7 +42,7 @@ class Adapters(Frozen):
 
 
 class Recipe(Frozen):
-    steps: int  # of the stage, or of each of its rounds or passes
+    steps: int  # of the stage, or of each of its rounds
     batch_size: int
     devices: int  # each takes a share of the batch, and averages its loss over its own boxes
     accumulate: int  # and so does each of this many parts of a device's share, which it takes one after the other
@@ -51,6 +51,8 @@ class Recipe(Frozen):
     clip: float
     flips: tuple[Flip, ...]
     augment: Augment
+    unknown: float = 0  # the share of each image's predictions, the best, that is not taught as background
+    blind_steps: int = 0  # at the start, in which none is
 
 
 class Selection(Frozen):
@@ -70,7 +72,6 @@ class Rounds(Frozen):
 class Generation(Frozen):
     images: str  # a digest of what was ordered, and of what the user has changed in it
     share: float  # of the images in the batches
-    passes: int  # each labels them anew
 
 
 class Stage(Frozen):
@@ -99,8 +100,8 @@ class Stage(Frozen):
 
     @property
     def labellings(self) -> int:
-        """How often it labels its images anew, each time to train on them for the recipe's steps."""
-        return self.rounds.count if self.rounds else self.generation.passes if self.generation else 0
+        """How often it labels its images, each time to train on them for the recipe's steps."""
+        return self.rounds.count if self.rounds else 1 if self.generation else 0
 
     @property
     def chain(self) -> "tuple[Stage, ...]":

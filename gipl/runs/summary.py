@@ -45,7 +45,7 @@ def show_dry_run(runs: Sequence[Plan], combinations: int) -> None:
             continue
         for stage in plan.stages:
             folder = stage.folder_in(plan.store)
-            rounds = f"{counted(stage.labellings, 'round' if stage.rounds else 'pass')} of " if stage.labellings else ""
+            rounds = f"{counted(stage.rounds.count, 'round')} of " if stage.rounds else ""
             state = (
                 "done already" if folder.is_dir() else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
             )
@@ -91,6 +91,10 @@ def show_result(plan: Plan, result: Result) -> None:
         say(f"Generated images: {made['kept']} kept, with {counted(made['boxes'], 'box')}{lost}")
     if result["rounds"]:
         say(f"Pseudo boxes by round: {', '.join(str(entry['pseudo_boxes']) for entry in result['rounds'])}")
+        if result["rounds"][0].get("recall") is not None:
+            for name in ("precision", "recall"):
+                shares = ("-" if entry[name] is None else f"{entry[name]:.0f}%" for entry in result["rounds"])
+                say(f"  {name} against the boxes left out: {', '.join(shares)}")
     if plan.final:
         say(f"Trainable weights: {result['trainable_weights']:,} of {result['total_weights']:,}")
     say(f"Run folder: {plan.folder}")

@@ -130,7 +130,8 @@ class Tracker:
             for entry in result["rounds"]:
                 labels = read_json(folder / "labels" / f"round_{entry['round']}.json")
                 pictures = _overlays(task.labelled_in_rounds, labels["annotations"], labels["categories"])
-                counts = {f"rounds/{name}": entry[name] for name in ("pseudo_boxes", "ignored_regions")}
+                names = ("pseudo_boxes", "ignored_regions", "precision", "recall")
+                counts = {f"rounds/{name}": entry[name] for name in names if entry.get(name) is not None}
                 self.run.log({"round": entry["round"], **counts, "labels": pictures})
             found = [box for box in read_json(folder / "predictions.json") if box["score"] >= result["min_score"]]
             categories = [{"id": id_, "name": task.classes[label]} for label, id_ in task.scored.category_ids.items()]

@@ -69,8 +69,9 @@ def _placed(source: Example, scale: float, corner: np.ndarray, area: Area, like:
 
 
 def _together(parts: Sequence[Example], pixels: Tensor) -> Example:
-    labels = {name: torch.cat([getattr(part, name) for part in parts]) for name in ("boxes", "labels", "ignored")}
-    return Example(pixels, **labels)
+    joined = (torch.cat([getattr(part, name) for part in parts]) for name in ("boxes", "labels", "ignored"))
+    boxes, labels, ignored = joined
+    return Example(pixels, boxes, labels, ignored)
 
 
 def _mosaic(four: Sequence[Example], dice: np.random.Generator) -> Example:

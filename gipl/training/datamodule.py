@@ -1,11 +1,12 @@
 """The support images as batches. One Lightning epoch is one whole stage, or one of its rounds."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Subset
 
-from gipl.config.schema import Augment
 from gipl.data.records import Image, Images
 from gipl.detectors.tensors import Example, corners_of, labels_of
 from gipl.detectors.views import View, Viewer, views_of
@@ -16,15 +17,17 @@ from gipl.training.team import Rank
 
 
 class Examples(Dataset[Example]):
-    def __init__(self, shown: list[tuple[Image, View]], viewer: Viewer, augment: Augment, seeds: list[int]) -> None:
-        self.shown, self.viewer, self.augment, self.seeds = shown, viewer, augment, seeds
+    def __init__(self, shown: list[tuple[Image, View]], viewer: Viewer, recipe: Recipe, seeds: list[int]) -> None:
+        self.shown, self.viewer, self.recipe, self.seeds = shown, viewer, recipe, seeds
 
     def __len__(self) -> int:
         return len(self.shown)
 
     def __getitem__(self, index: int) -> Example:
         dice = np.random.default_rng([*self.seeds, index + 1])
-        return augmented(self._plain(index), lambda: self._plain(int(dice.integers(len(self)))), self.augment, dice)
+        recipe, plain = self.recipe, self._plain(index)
+        example = augmented(plain, lambda: self._plain(int(dice.integers(len(self)))), recipe.augment, dice)
+        return replace(example, unknown=1 if index < recipe.blind_steps * recipe.batch_size else recipe.unknown)
 
     def _plain(self, index: int) -> Example:
         image, view = self.shown[index]
@@ -72,5 +75,5 @@ class SupportData(LightningDataModule):
             for made, view in zip(is_generated, views, strict=True)
         ]
         ours = range(taken * self.recipe.batch_size + self.rank.index, needed, self.rank.size)
-        examples = Subset(Examples(shown, self.viewer, self.recipe.augment, [self.seed, epoch]), ours)
+        examples = Subset(Examples(shown, self.viewer, self.recipe, [self.seed, epoch]), ours)
         return DataLoader(examples, self.recipe.batch_size // self.rank.size // self.recipe.accumulate, collate_fn=list)

@@ -36,7 +36,7 @@ def _sums(output: Dense, anchors: Anchors, example: Example, owned: Tensor) -> t
     target = centredness(anchors.centres[rows], truth)
     upright = torch.cat([boxes[rows, :2], boxes[rows, 2:].maximum(boxes[rows, :2])], dim=1)
     return (
-        class_loss(output.logits, exclusive(boxes) / size, rows, owned[labels], example.ignored),
+        class_loss(output.logits, exclusive(boxes) / size, rows, owned[labels], example),
         (target * generalized_box_iou_loss(upright, truth)).sum(),
         binary_cross_entropy_with_logits(output.centredness[rows], target, reduction="sum"),
         target,
