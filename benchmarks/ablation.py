@@ -9,6 +9,7 @@ its own in DIR, with links to the default's features and warm-ups.
 import sys
 from collections import defaultdict
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
@@ -16,12 +17,20 @@ from unittest.mock import patch
 
 from benchmarks.development import draws
 from benchmarks.workbench import planned
+from gipl.data.records import Image
 from gipl.files import slug
 from gipl.pseudo.odds import WEIGHTS
 from gipl.pseudo.proposals import propose
+from gipl.pseudo.selection import accept_or_ignore
 from gipl.runs.plan import Plan
 from gipl.runs.result import read_result
 from gipl.sweep.local import run_here
+
+
+def _without_regions(*arguments: Any) -> Image:
+    image = accept_or_ignore(*arguments)
+    return replace(image, boxes=tuple(box for box in image.boxes if box.source == "given" or not box.ignore))
+
 
 THREE_ROUNDS = {"runs.recipes.ROUNDS": {"auto": 3}}
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -29,8 +38,9 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "warm-up: all the rest is background": {"runs.recipes.WARMUP_UNKNOWN": 0, "runs.recipes.WARMUP_BLIND": 0},
     "warm-up: none is": {"runs.recipes.WARMUP_UNKNOWN": 1},
     "warm-up: no blind start": {"runs.recipes.WARMUP_BLIND": 0},
-    "no pseudo boxes, only ignored regions": {"pseudo.labellers.SURE": 2},
-    "no ignored regions": {"pseudo.labellers.DOUBT": 0.6},
+    "no pseudo boxes, only ignored regions": {"pseudo.labellers.SURE": 2, "pseudo.labellers.LEAST": 2},
+    "a fixed line": {"pseudo.labellers.LEAST": 0.6},
+    "no ignored regions": {"pseudo.labellers.accept_or_ignore": _without_regions},
     "no mirrored view": {"pseudo.labellers.propose": lambda image, views, nms: propose(image, views[:1], nms)},
     **{f"no {cue} cue": {"pseudo.odds.WEIGHTS": {**WEIGHTS, cue: 0}} for cue in ("size", "group", "few")},
     "three rounds": THREE_ROUNDS,

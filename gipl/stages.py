@@ -34,7 +34,7 @@ TITLES = {
     "finetune": "Fine-tuning",
     "warmup": "Warming up",
     "lora": "Training LoRA",
-    "generative": "Training with generated images",
+    "generative": "Training pass",
     "rounds": "Training round",
 }
 
@@ -111,8 +111,8 @@ def _train(rank: Rank, stage: Stage, place: Workplace, state: StageState, watch:
 
     title = TITLES[stage.name]
     resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(place.store), state), place.save_every)
-    titles = [f"{title} {number}" for number in range(1, stage.rounds.count + 1)] if stage.rounds else [title]
-    review = Review(data, place.generated) if stage.generation else None
+    titles = [f"{title} {number}" for number in range(1, stage.labellings + 1)] or [title]
+    review = Review(data, stage.generation, place.generated) if stage.generation else None
     relabel = Relabel(data, stage.rounds, len(place.support)) if stage.rounds else None
     keep_best = KeepBest(data, stage.selection, place.selection, resume) if stage.selection else None
     fit(detector, data, titles, watch, resume, *filter(None, [review, relabel, keep_best]))

@@ -15,7 +15,7 @@ from gipl.detectors.tensors import Candidates, Example, corners_of
 from gipl.detectors.views import View
 from gipl.pseudo.labellers import FixedThreshold, SelfCalibrating
 from gipl.pseudo.proposals import propose
-from gipl.pseudo.selection import accept_or_ignore, algorithm_1, trust_full_labels
+from gipl.pseudo.selection import accept_or_ignore, algorithm_1, lines, trust_full_labels
 
 GIVEN = Box((0, 0, 10, 10), 0)
 IMAGE = Image(1, "a", Path("a"), 1000, 100, (GIVEN,))
@@ -45,7 +45,14 @@ def test_no_pseudo_box_is_made_inside_a_crowd():
 
 def test_a_probability_makes_a_box_a_region_or_nothing_and_doubt_adds_up_over_classes():
     found = candidates((20, 10, 0.7, 0.2), (40, 10, 0.04, 0.08), (60, 10, 0.05, 0.01), (1, 10, 0.9, 0))
-    assert added(accept_or_ignore(IMAGE, found, 0.6, 0.1, 0.5)) == [(20, 0, False), (40, 1, True)]
+    assert added(accept_or_ignore(IMAGE, found, torch.tensor([0.6, 0.6]), 0.1, 0.5)) == [(20, 0, False), (40, 1, True)]
+
+
+def test_the_line_comes_down_only_for_a_class_with_many_likely_objects_and_no_sure_one():
+    sure, untypical, absent, noise = [0.9] * 8, [0.5, 0.45] + [0.4] * 6, [0.5] + [0.01] * 7, [0.15] * 8
+    found = torch.tensor([sure, untypical, absent, noise]).T
+    assert lines(found, 0.6, 0.2).tolist() == pytest.approx([0.6, 0.45, 0.6, 0.2])
+    assert lines(found[:0], 0.6, 0.2).tolist() == pytest.approx([0.6] * 4)
 
 
 ROWS = st.lists(st.tuples(st.integers(0, 60), st.integers(1, 30), st.floats(0, 1), st.floats(0, 1)), min_size=1)

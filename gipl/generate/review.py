@@ -1,4 +1,4 @@
-"""The callback that labels the generated images before the generative stage trains on them."""
+"""The callback that labels the generated images before each pass of the generative stage."""
 
 from collections import Counter
 from dataclasses import replace
@@ -9,6 +9,7 @@ from gipl.generate.screening import screen
 from gipl.pseudo.callback import BeforeEachEpoch
 from gipl.pseudo.labellers import SelfCalibrating
 from gipl.runs.labels import Labels, Reviewed, relabelled
+from gipl.runs.specs import Generation
 from gipl.terminal import counted, say
 from gipl.training.datamodule import SupportData
 
@@ -21,19 +22,20 @@ class Review(BeforeEachEpoch):
     images and the backgrounds of composed scenes, it is left out of the loss: neither object nor background.
     """
 
-    def __init__(self, data: SupportData, generated: Images) -> None:
-        super().__init__(data, epochs=1)
+    def __init__(self, data: SupportData, generation: Generation, generated: Images) -> None:
+        super().__init__(data, generation.passes)
         self.support, self.generated = data.images, generated
 
     def label(self, number: int) -> Labels:
         state, viewer = self.data.state, self.data.viewer
-        state.verdicts[:] = screen(tuple(image for image in self.support if image.objects), self.generated, viewer)
+        if number == 1:
+            state.verdicts[:] = screen(tuple(image for image in self.support if image.objects), self.generated, viewer)
         verdicts = [*[None] * len(self.support), *state.verdicts]
         pairs = zip((*self.support, *self.generated), verdicts, strict=True)
         fit = tuple(image for image, verdict in pairs if not verdict)
         promised = {index for index, image in enumerate(fit) if index >= len(self.support) and not image.objects}
-        labeller = SelfCalibrating(fit, len(self.support), viewer, self.data.views, NMS, [], promised)
-        labelled = enumerate(labeller("Labelling the generated images"))
+        labeller = SelfCalibrating(fit, len(self.support), viewer, self.data.views, NMS, state.anchors, promised)
+        labelled = enumerate(labeller(f"Labelling for pass {number}"))
         found = (tuple(_settled(box, index in promised) for box in image.boxes) for index, image in labelled)
         return [() if verdict else next(found) for verdict in verdicts]
 
@@ -49,7 +51,7 @@ class Review(BeforeEachEpoch):
                 "generator.prompt or use generator=compose."
             )
         boxes = counted(sum(len(image.objects) for image in kept), "box")
-        say(f"It also trains on {counted(len(kept), 'generated image')}, with {boxes}.")
+        say(f"Pass {number} of {self.epochs} also trains on {counted(len(kept), 'generated image')}, with {boxes}.")
 
     def reviewed(self) -> list[Reviewed]:
         pairs = zip(self.data.generated, self.data.state.verdicts, strict=True)

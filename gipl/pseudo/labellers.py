@@ -10,13 +10,14 @@ from gipl.detectors.tensors import Candidates, corners_of
 from gipl.detectors.views import View, Viewer
 from gipl.pseudo.odds import Odds
 from gipl.pseudo.proposals import Proposals, best_match, propose, voted
-from gipl.pseudo.selection import accept_or_ignore, algorithm_1, trust_full_labels
+from gipl.pseudo.selection import accept_or_ignore, algorithm_1, lines, trust_full_labels
 from gipl.terminal import track
 
 # Probabilities. A false pseudo box costs more than a missed one, which the loss mostly ignores.
 SURE = 0.6
+LEAST = 0.2  # to which that line may come down
 DOUBT = 0.06
-PROMISED = 0.3  # in place of SURE, in a generated image: it holds objects, and no given box that shares their light
+PROMISED = 0.27  # the highest line in a generated image: it holds objects, and no given box that shares their light
 
 
 class FixedThreshold:
@@ -59,8 +60,9 @@ class SelfCalibrating:
             found = [_averaged(*pair) for pair in zip(found, self.anchors, strict=True)]
         else:
             self.anchors.extend(found)
+        sure = lines(torch.cat([own.scores for own in found]), SURE, LEAST)
         labelled = tuple(
-            accept_or_ignore(image, own, PROMISED if index in self.promised else SURE, DOUBT, self.nms)
+            accept_or_ignore(image, own, sure.clamp(max=PROMISED) if index in self.promised else sure, DOUBT, self.nms)
             for index, (image, own) in enumerate(zip(self.given, found, strict=True))
         )
         return *trust_full_labels(labelled[: self.supported]), *labelled[self.supported :]

@@ -21,7 +21,7 @@ def write_curves(plan: Plan) -> None:
     rows: list[dict[str, Any]] = []
     for stage in plan.chain:
         for index, point in enumerate(read_json(stage.folder_in(plan.store) / CURVE)):
-            round_ = index // stage.recipe.steps + 1 if stage.rounds else ""
+            round_ = index // stage.recipe.steps + 1 if stage.labellings else ""
             rows.append({"step": len(rows) + 1, "stage": stage.name, "round": round_, **point})
     if not rows:
         return

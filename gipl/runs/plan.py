@@ -209,7 +209,8 @@ def plan_run(config: Config, task: Task) -> Plan:
         stage = later.model_copy(update={"name": "warmup", "recipe": recipes.of_the_warmup(first.recipe, task)})
     supply = supply_for(config, task) if config.generates else Supply()
     if config.generates:
-        generation = Generation(images=supply.key, share=config.generator.share)
+        passes = 1 if config.generator.name == "compose" else recipes.PASSES
+        generation = Generation(images=supply.key, share=config.generator.share, passes=passes)
         each = recipes.of_generated_images(recipes.of_a_round(first.recipe, config, recipes.taught(task)))
         stage = later.model_copy(
             update={"name": "generative", "parent": stage, "recipe": each, "generation": generation}

@@ -16,6 +16,7 @@ WARMUP_BLIND = 0.25  # the share of its steps that teach no background, since th
 WARMUP_UNKNOWN = 0.25
 GENERATIVE_RATE = 0.5
 GENERATIVE_UNKNOWN = 0.05
+PASSES = 2  # over images that come without boxes: the second finds more of their objects
 ROUNDS = {"auto": 1, "paper": 3}  # under branch.rounds=auto, by threshold
 
 
@@ -58,8 +59,10 @@ def of_a_round(recipe: Recipe, config: Config, images: int, whole: bool = False)
 
 
 def of_the_warmup(recipe: Recipe, task: Task) -> Recipe:
-    rates = {group: rate * (1 if group == "classes" else WARMUP_RATE) for group, rate in recipe.rates.items()}
-    steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * taught(task), recipe.steps)
+    images = taught(task)
+    trust = images / (images + 1)  # a lone box may be untypical, and must not undo what the class's name says
+    rates = {group: trust * rate * (1 if group == "classes" else WARMUP_RATE) for group, rate in recipe.rates.items()}
+    steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * images, recipe.steps)
     loss = {"unknown": WARMUP_UNKNOWN, "blind_steps": math.ceil(WARMUP_BLIND * steps)}
     return recipe.model_copy(update={"steps": steps, "rates": rates, **loss})
 

@@ -42,7 +42,7 @@ class Adapters(Frozen):
 
 
 class Recipe(Frozen):
-    steps: int  # of the stage, or of each of its rounds
+    steps: int  # of the stage, or of each of its rounds or passes
     batch_size: int
     devices: int  # each takes a share of the batch, and averages its loss over its own boxes
     accumulate: int  # and so does each of this many parts of a device's share, which it takes one after the other
@@ -72,6 +72,7 @@ class Rounds(Frozen):
 class Generation(Frozen):
     images: str  # a digest of what was ordered, and of what the user has changed in it
     share: float  # of the images in the batches
+    passes: int  # each labels them anew
 
 
 class Stage(Frozen):
@@ -100,8 +101,8 @@ class Stage(Frozen):
 
     @property
     def labellings(self) -> int:
-        """How often it labels its images, each time to train on them for the recipe's steps."""
-        return self.rounds.count if self.rounds else 1 if self.generation else 0
+        """How often it labels its images anew, each time to train on them for the recipe's steps."""
+        return self.rounds.count if self.rounds else self.generation.passes if self.generation else 0
 
     @property
     def chain(self) -> "tuple[Stage, ...]":

@@ -45,7 +45,7 @@ def show_dry_run(runs: Sequence[Plan], combinations: int) -> None:
             continue
         for stage in plan.stages:
             folder = stage.folder_in(plan.store)
-            rounds = f"{counted(stage.rounds.count, 'round')} of " if stage.rounds else ""
+            rounds = f"{counted(stage.labellings, 'round' if stage.rounds else 'pass')} of " if stage.labellings else ""
             state = (
                 "done already" if folder.is_dir() else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
             )
