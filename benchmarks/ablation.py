@@ -35,9 +35,8 @@ def _without_regions(*arguments: Any) -> Image:
 THREE_ROUNDS = {"runs.recipes.ROUNDS": {"auto": 3}}
 VARIANTS: dict[str, dict[str, Any]] = {
     "the default": {},
-    "warm-up: all the rest is background": {"runs.recipes.WARMUP_UNKNOWN": 0, "runs.recipes.WARMUP_BLIND": 0},
+    "warm-up: all the rest is background": {"runs.recipes.WARMUP_UNKNOWN": 0},
     "warm-up: none is": {"runs.recipes.WARMUP_UNKNOWN": 1},
-    "warm-up: no blind start": {"runs.recipes.WARMUP_BLIND": 0},
     "no pseudo boxes, only ignored regions": {"pseudo.labellers.SURE": 2, "pseudo.labellers.LEAST": 2},
     "a fixed line": {"pseudo.labellers.LEAST": 0.6},
     "no ignored regions": {"pseudo.labellers.accept_or_ignore": _without_regions},

@@ -91,13 +91,13 @@ class StockOwl:
         heads = torch.nn.ModuleList([self.net.class_head, self.net.box_head]).requires_grad_()
         optimizer, views = self.optimizer(recipe, heads.parameters()), views_of(recipe.flips)
         schedule = transformers.get_cosine_schedule_with_warmup(optimizer, math.ceil(0.05 * steps), steps)
-        for step in range(steps):
-            batch, unknown = [], 1 if step / steps < recipe.blind_steps / recipe.steps else recipe.unknown
+        for _ in range(steps):
+            batch = []
             for image in random.sample(images, recipe.batch_size):
                 view, size = random.choice(views), torch.tensor([image.width, image.height] * 2)
                 boxes, ignored = (view.boxes(corners_of(kind) / size) for kind in (image.objects, image.ignored))
                 pixels = view.pixels(self.prepared(image.path))
-                batch.append(Example(pixels, boxes, labels_of(image.objects), ignored, unknown))
+                batch.append(Example(pixels, boxes, labels_of(image.objects), ignored, recipe.unknown))
             self.step(batch, optimizer, recipe.clip)
             schedule.step()
 

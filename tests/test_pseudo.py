@@ -174,7 +174,7 @@ def test_each_round_trains_on_the_newest_labels_at_a_rate_above_zero(train, dete
 def test_auto_needs_no_threshold_and_each_round_is_written(train, detector, steps):
     run = train("branch.rounds=2", detector=detector)
     unknown = [{example.unknown for example in step["batch"]} for step in steps]
-    assert unknown == [{1}, {0.25}, {0.25}, *[{0}] * 6]
+    assert unknown == [{0.25}] * 3 + [{0}] * 6
     support, result = tiny.read(run / "support.json"), tiny.read(run / "result.json")
     assert [entry["round"] for entry in result["rounds"]] == [1, 2]
     for entry in result["rounds"]:

@@ -12,7 +12,6 @@ from gipl.runs.specs import Group, Recipe, Stage
 WARMUP_STEPS = 140
 WARMUP_STEPS_PER_IMAGE = 30
 WARMUP_RATE = 0.3  # of the recipe's, for all but the class layers
-WARMUP_BLIND = 0.25  # the share of its steps that teach no background, since the scores do not yet say where that is
 WARMUP_UNKNOWN = 0.25
 GENERATIVE_RATE = 0.5
 GENERATIVE_UNKNOWN = 0.05
@@ -63,8 +62,7 @@ def of_the_warmup(recipe: Recipe, task: Task) -> Recipe:
     trust = images / (images + 1)  # a lone box may be untypical, and must not undo what the class's name says
     rates = {group: trust * rate * (1 if group == "classes" else WARMUP_RATE) for group, rate in recipe.rates.items()}
     steps = min(WARMUP_STEPS, WARMUP_STEPS_PER_IMAGE * images, recipe.steps)
-    loss = {"unknown": WARMUP_UNKNOWN, "blind_steps": math.ceil(WARMUP_BLIND * steps)}
-    return recipe.model_copy(update={"steps": steps, "rates": rates, **loss})
+    return recipe.model_copy(update={"steps": steps, "rates": rates, "unknown": WARMUP_UNKNOWN})
 
 
 def of_generated_images(recipe: Recipe) -> Recipe:

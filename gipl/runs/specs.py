@@ -52,7 +52,6 @@ class Recipe(Frozen):
     flips: tuple[Flip, ...]
     augment: Augment
     unknown: float = 0  # the share of each image's predictions, the best, that is not taught as background
-    blind_steps: int = 0  # at the start, in which none is
 
 
 class Selection(Frozen):

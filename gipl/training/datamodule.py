@@ -27,7 +27,7 @@ class Examples(Dataset[Example]):
         dice = np.random.default_rng([*self.seeds, index + 1])
         recipe, plain = self.recipe, self._plain(index)
         example = augmented(plain, lambda: self._plain(int(dice.integers(len(self)))), recipe.augment, dice)
-        return replace(example, unknown=1 if index < recipe.blind_steps * recipe.batch_size else recipe.unknown)
+        return replace(example, unknown=recipe.unknown)
 
     def _plain(self, index: int) -> Example:
         image, view = self.shown[index]
