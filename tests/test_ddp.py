@@ -19,7 +19,7 @@ from gipl.training.team import Team
 
 
 def test_two_processes_finish_the_rounds_resume_and_score_each_image_once(tiny_run, data, monkeypatch):
-    overrides = ["train", *tiny_run("train.devices=2", "eval.max_detections=9", "lora.rank=2")]
+    overrides = ["train", *tiny_run("train.devices=2", "eval.max_detections=9", "lora.rank=2", "branch.rounds=3")]
     main(overrides)
     [result], [run] = results(), [path.parent for path in Path("outputs").glob("*/result.json")]
     assert ([entry["round"] for entry in result["rounds"]], result["total_steps"]) == ([1, 2, 3], 15)
@@ -43,6 +43,17 @@ def test_two_processes_finish_the_rounds_resume_and_score_each_image_once(tiny_r
     main([*overrides, "output_dir=stopped"])
     assert taken == [1] * 15
     assert everything("stopped") == everything("outputs")
+
+
+def test_two_processes_train_on_generated_tiles(tiny_run):
+    main(["train", *tiny_run("train.devices=2", "branch=both", "generator.min_images=4", "dataset.tile=64")])
+    [result], [scenes] = results(), Path("outputs").glob("*/generated.json")
+    assert [(stage["name"], stage["steps"]) for stage in result["stages"]] == [
+        ("warmup", 3),
+        ("generative", 3),
+        ("rounds", 3),
+    ]
+    assert len(tiny.read(scenes)["images"]) >= 4
 
 
 def train_and_tell(rank, stage, place):

@@ -38,6 +38,7 @@ def test_only_the_class_layers_get_the_class_bias(classes):
 
 
 def test_a_batch_is_sampled_in_several_steps_as_each_image_would_be(build):
+    torch.manual_seed(0)
     model, _ = build("diffusiondet", "detector.sampling_steps=3", "train.precision=float32")
     images = list(torch.randint(256, (3, 3, 64, 96), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)))
     renewed = []
@@ -47,7 +48,7 @@ def test_a_batch_is_sampled_in_several_steps_as_each_image_would_be(build):
         return lambda rows: renewed.append(rows) or torch.randn(rows, 4, generator=dice)
 
     with torch.no_grad():
-        typical = model.propose(images[0]).scores[:20].amax(dim=1).median()
+        typical = model.propose(images[0]).scores[:20].amax(dim=1).quantile(0.5)  # between two, so none is on the line
         model.net.class_layers[-1].bias -= typical.logit()  # so that each step keeps some boxes and renews others
         together = model.propose_all(images, [draw(seed) for seed in range(3)])
         assert len(set(renewed)) > 3

@@ -106,8 +106,8 @@ def test_objects_are_told_from_groups_odd_sizes_and_background_whatever_the_dete
     assert (60, 0, True) not in labels
 
 
-def test_a_detector_cannot_talk_itself_into_a_box_that_the_first_round_had_no_doubt_about():
-    label = labeller(candidates((0, 10, 0.6), (20, 10, 0.01), (40, 10, 0.45)))
+def test_a_later_round_prefers_what_the_first_doubted_to_what_it_ruled_out():
+    label = labeller(candidates((0, 10, 0.6), (20, 10, 0.01), (40, 10, 0.25)))
     assert added(label("")[0]) == [(40, 0, True)]
     label.viewer.found = candidates((0, 10, 0.9), (20, 10, 0.99), (40, 10, 0.9))
     assert added(label("")[0]) == [(40, 0, False), (20, 0, True)]

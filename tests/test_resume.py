@@ -49,7 +49,7 @@ def test_a_run_stopped_in_any_step_repeats_none_and_ends_the_same(tiny_run, stop
 
 def test_the_generative_stage_resumes_too(tiny_run, stop_during):
     overrides = tiny_run("branch=both", "branch.rounds=1", "generator.min_images=4")
-    steps, stops = stop_during([*overrides, "output_dir=undisturbed"]), [4, 2, 6, 1]
+    steps, stops = stop_during([*overrides, "output_dir=undisturbed"]), [4, 2, 1, 1]
     assert [stop_during(overrides, nth) for nth in stops] == stops
     assert stop_during(overrides) == steps - sum(stops)
     assert everything("outputs") == everything("undisturbed")

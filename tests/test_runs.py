@@ -53,7 +53,7 @@ def test_pycocotools_on_the_files_gives_the_recorded_scores(train, data):
 
 def test_the_same_seed_gives_the_same_run_and_another_seed_does_not(train, detector):
     first, second, other = (train(f"seed={seed}", "lora.rank=2", detector=detector) for seed in (1, 1, 2))
-    names = (*OUTCOME, "support.json", "labels/round_3.json")
+    names = (*OUTCOME, "support.json", "labels/round_1.json")
     assert first.name == second.name
     assert outcome(first, names) == outcome(second, names)
     assert all(a != b for a, b in zip(outcome(first, names), outcome(other, names), strict=True))
@@ -80,7 +80,7 @@ def test_boxes_outside_the_support_set_change_no_weight_and_no_prediction(train,
         tiny.edit(data / f"annotations/{split}.json", disturb)
     after = train(*settings, detector=detector)
     assert before.name != after.name
-    names = (*OUTCOME, "model/model.json", "labels/round_3.json")
+    names = (*OUTCOME, "model/model.json", "labels/round_1.json")
     assert outcome(before, names) == outcome(after, names)
 
 
@@ -202,7 +202,7 @@ def test_a_run_prints_plain_lines_and_a_finished_one_needs_no_torch(tiny_run):
     assert results() == before
 
 
-@pytest.mark.parametrize(("argument", "said"), [("--help", "dataset: artaxor, cardd"), ("dry_run=true", "3 rounds of")])
+@pytest.mark.parametrize(("argument", "said"), [("--help", "dataset: aquarium, art"), ("dry_run=true", "1 round of")])
 def test_help_and_a_dry_run_need_no_torch(argument, said):
     process = command(argument)
     assert said in process.stdout
