@@ -92,7 +92,7 @@ class GlipLarge(Glip):
 
 
 def _best(output: Dense, anchors: Anchors, caption: Caption, size: Tensor) -> Candidates:
-    """The best anchors of each level. Those too weak to report stay, for labelling by likeness."""
+    """The best anchors of each level. Those too weak to report stay, for the pseudo-labels."""
     class_scores = caption.scores(output.logits)
     scores = (class_scores * output.centredness.sigmoid()[:, None]).sqrt()
     ranks = scores + (class_scores > LOWEST_SCORE)
