@@ -17,7 +17,7 @@ from gipl.terminal import track
 SURE = 0.6
 LEAST = 0.2  # to which that line may come down
 DOUBT = 0.06
-PROMISED = 0.27  # the highest line in a generated image: it holds objects, and no given box that shares their light
+PROMISED = 0.23  # the highest line in a generated image: it holds objects, and no given box that shares their light
 
 
 class FixedThreshold:
