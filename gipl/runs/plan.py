@@ -144,8 +144,6 @@ class Plan:
             words.append(config.generator.name if config.generator.share else "control")
         if config.has_rounds and config.threshold.score:
             words.append(f"score{config.threshold.score:g}")
-        if config.train.equal_steps:  # an arm of its own, also where the steps are the plain fine-tune's
-            words.append("equal")
         if task.tiling:
             words.append(f"tile{task.tiling.size}")
         if config.has_lora:
