@@ -8,6 +8,7 @@ import tiny
 import tiny_models
 from hydra import compose, initialize_config_dir
 from hypothesis import settings
+from qwen_server import KEY, Server
 
 from gipl.cli import main
 from gipl.config.home import HOME
@@ -183,3 +184,16 @@ def refusal():
         return stop.value.code
 
     return message
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Stands in for Qwen's service, on loopback."""
+    tiny.write_split(tmp_path / "new", "scenes", 9)
+    with Server(sorted((tmp_path / "new/scenes").iterdir())) as running:
+        monkeypatch.setenv("DASHSCOPE_HTTP_BASE_URL", f"{running.address}/api/v1")
+        monkeypatch.setenv("DASHSCOPE_API_KEY", KEY + "\n")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr("gipl.generate.qwen.FIRST_WAIT", 0.001)
+        yield running
+        running.shutdown()

@@ -9,7 +9,7 @@ import pytest
 import tiny
 import torch
 from outcomes import results
-from qwen_server import KEY, Server
+from qwen_server import KEY
 from torchvision.ops import box_convert, box_iou
 
 from gipl.cli import main
@@ -17,18 +17,6 @@ from gipl.errors import UserError
 from gipl.generate.supply import before_the_queue
 
 QWEN = ("branch=generative", "generator=qwen", "generator.per_image=1", "shots=1")  # two images
-
-
-@pytest.fixture
-def server(tmp_path, monkeypatch):
-    tiny.write_split(tmp_path / "new", "scenes", 9)
-    with Server(sorted((tmp_path / "new/scenes").iterdir())) as running:
-        monkeypatch.setenv("DASHSCOPE_HTTP_BASE_URL", f"{running.address}/api/v1")
-        monkeypatch.setenv("DASHSCOPE_API_KEY", KEY + "\n")
-        monkeypatch.setenv("no_proxy", "127.0.0.1")
-        monkeypatch.setattr("gipl.generate.qwen.FIRST_WAIT", 0.001)
-        yield running
-        running.shutdown()
 
 
 @pytest.fixture

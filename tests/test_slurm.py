@@ -12,6 +12,7 @@ import tiny
 from outcomes import everything, leftovers, results, trained
 
 from gipl.cli import main
+from gipl.generate.supply import before_the_queue
 
 GIPL = [sys.executable, "-m", "gipl"]
 SLURM = ["hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2"]
@@ -97,6 +98,24 @@ def test_six_results_come_from_two_fine_tunes_and_no_job_waits(cluster, tiny_run
     job = cluster.run("scontrol", "show", "job", "1_0")
     wanted = ("Partition=debug", "Account=lab", "TimeLimit=00:07:00", "Throttle=2", "MinMemoryNode=2G", "gpu:1")
     assert [words for words in wanted if words not in job] == []
+
+
+def test_jobs_compose_scenes_once_and_end_as_a_local_sweep_does(cluster, tiny_run):
+    sweep = ["train", "-m", *tiny_run("branch=generative,both", "generator.min_images=4")]
+    cluster.run(*GIPL, *sweep, *SLURM)
+    cluster.run(*GIPL, *sweep, "output_dir=local")
+    assert everything("outputs") == everything("local")
+    assert (len(results()), len(trained("outputs", "generative"))) == (2, 1)
+
+
+def test_a_job_trains_on_bought_images_without_the_service_or_its_key(cluster, tiny_run, plan, server, monkeypatch):
+    bought = ["branch=generative", "generator=qwen", "generator.per_image=2", f"generator.url={server.address}/api/v1"]
+    before_the_queue([plan(*bought)])
+    asked = len(server.asked)
+    monkeypatch.delenv("DASHSCOPE_API_KEY")
+    cluster.run(*GIPL, "train", *tiny_run(*bought), *SLURM)  # the cluster has a network of its own
+    [kept] = Path("outputs").glob("*/generated.json")
+    assert 0 < len(tiny.read(kept)["images"]) <= asked == len(server.asked)
 
 
 def test_jobs_that_fail_or_vanish_are_all_listed_and_the_others_finish(cluster, tiny_run):
