@@ -25,7 +25,8 @@ CAPS = ("auto", "5000")
 def recall(root: Path, labels: str, tile: str, cap: str) -> str:
     with tempfile.TemporaryDirectory() as output, redirect_stdout(io.StringIO()):
         data = ["dataset=dota", f"dataset.root={root}", f"dataset.val={labels}", f"dataset.tile={tile}"]
-        main(["train", *data, "branch=zero_shot", f"eval.max_detections={cap}", f"output_dir={output}"])
+        model = ["detector=owlvit", "branch=zero_shot"]
+        main(["train", *data, *model, f"eval.max_detections={cap}", f"output_dir={output}"])
         [path] = Path(output).glob("*/result.json")
         result, predictions = read_json(path), read_json(path.with_name("predictions.json"))
     objects, classes = dota.parse(root / labels).objects, result["data"]["classes"]
