@@ -1,0 +1,85 @@
+"""What users stored with a released gipl opens in this one. Keep these tests, and add a study for each new format.
+
+`samples/format1.tar.xz` was written by commit 0f9df95, with tiny random weights in float32. It holds the dataset, the
+weights, a study of three runs, what `gipl predict` found with each, and four images from the tests' stand-in for Qwen.
+The full-size pictures, the feature cache and the libraries' warnings in the logs were removed to keep it small.
+"""
+
+import csv
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tiny
+from outcomes import results
+
+from gipl.cli import main
+
+COMMAND = [
+    *("train", "dataset=coco", "dataset.root=shapes", "shots=2", "detector.weights=weights"),
+    *("detector.image_size=64", "train.precision=float32", "train.device=cpu"),
+]
+RUNS = {
+    "pseudo": ["train.steps=3"],
+    "finetune_lora2": ["train.steps=3", "branch=finetune", "lora.rank=2"],
+    "zero_shot": ["branch=zero_shot"],
+}
+
+
+@pytest.fixture(autouse=True)
+def _format_1():
+    shutil.unpack_archive(Path(__file__).parent / "samples/format1.tar.xz", filter="data")
+
+
+def boxes(file):
+    """A row for each: the image, the class, the box in pixels, and the score in thousandths."""
+    images = {image["id"]: int(image["file_name"][-5]) for image in file["images"]}
+    classes = {category["id"]: tiny.CLASSES.index(category["name"]) for category in file["categories"]}
+    return np.array(
+        [
+            (images[box["image_id"]], classes[box["category_id"]], *box["bbox"], 1000 * box["score"])
+            for box in file["annotations"]
+        ]
+    )
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_a_format_1_run_predicts_its_recorded_boxes(name):
+    [run] = Path("outputs").glob(f"*_{name}_*")
+    out = Path("predicted", run.name)
+    recorded = boxes(tiny.read(out / "predictions.json"))
+    main(["predict", str(run), "shapes/test", "--out", str(out), "--weights", "weights"])  # over its old output
+    found = boxes(tiny.read(out / "predictions.json"))
+    assert len(found) == len(recorded) > 20
+    assert np.abs(recorded[:, None] - found).max(axis=2).min(axis=1).max() < 0.03  # CPUs round differently
+
+
+def test_a_format_1_study_is_finished_and_reported(capsys):
+    before = results()
+    for overrides in RUNS.values():
+        main([*COMMAND, *overrides])
+    assert capsys.readouterr().out.count("Finished already") == 3
+    assert results() == before
+
+    main(["report", "outputs"])
+    with Path("outputs/report/runs.csv").open(newline="") as file:
+        reported = sorted(float(row["AP50"]) for row in csv.DictReader(file))
+    assert reported == sorted(result["metrics"]["AP50"] for result in before)
+    assert Path("outputs/report/report.html").read_text().count("data:image/webp") == 8
+    main(["status", "outputs"])
+    assert "3 runs: 3 finished" in capsys.readouterr().out
+
+
+def test_a_format_1_study_can_be_added_to():
+    main([*COMMAND, "train.steps=3", "branch=finetune", "lora.rank=4"])
+    starts = [result["baselines"]["start"]["AP50"] for result in results() if result["config"]["lora"]["rank"]]
+    assert starts == [pytest.approx(starts[0], abs=0.05)] * 2
+
+
+@pytest.mark.usefixtures("lenient")
+def test_format_1_images_are_not_bought_again(server):
+    qwen = ["branch=generative", "generator=qwen", "generator.per_image=1", "generator.store=bought"]
+    main([*COMMAND, "train.steps=3", *qwen])
+    [made] = [result["generated"] for result in results() if result["generated"]]
+    assert (made["kept"] + sum(made["rejected"].values()), server.asked) == (4, [])
