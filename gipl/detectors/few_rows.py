@@ -5,6 +5,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
+
+LEAST_ROWS = 16
 
 
 class _FewRows(torch.autograd.Function):
@@ -17,10 +20,14 @@ class _FewRows(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         rows, (values,) = gradient.any(dim=-1), ctx.saved_tensors
+        count = int(rows.sum())
+        # oneDNN compiles and keeps kernels for every shape that it meets, so the rows are padded to a few sizes.
+        zeros = (0, 0, 0, max(LEAST_ROWS, 1 << (count - 1).bit_length()) - count)
         with torch.enable_grad():
-            few = values.detach()[rows].requires_grad_()
-            own, *of_weights = torch.autograd.grad(ctx.layers(few), [few, *ctx.weights], gradient[rows])
-        return None, torch.zeros_like(values).index_put_((rows,), own) if ctx.needs_input_grad[1] else None, *of_weights
+            few = pad(values.detach()[rows], zeros).requires_grad_()
+            own, *of_weights = torch.autograd.grad(ctx.layers(few), [few, *ctx.weights], pad(gradient[rows], zeros))
+        of_values = torch.zeros_like(values).index_put_((rows,), own[:count]) if ctx.needs_input_grad[1] else None
+        return None, of_values, *of_weights
 
 
 def on_few_rows(layers: Callable[[Tensor], Tensor], values: Tensor, weights: Iterable[Tensor]) -> Tensor:
