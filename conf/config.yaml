@@ -100,7 +100,7 @@ hydra:
       Adapt a detector to a new domain from a few boxes.
 
         gipl train                                         the demo
-        gipl train dataset=coco dataset.root=DIR           your data, every box; also yolo, voc
+        gipl train dataset=coco dataset.root=DIR           your data, every box; also yolo, voc, labelme, cvat
         gipl train dataset=coco dataset.root=DIR shots=5   a few-shot draw from it
         gipl train -m branch=finetune,pseudo seed=0,1,2    one run per combination
         gipl train -m ... hydra/launcher=slurm             the same, on a cluster

@@ -3,7 +3,6 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,31 +11,31 @@ from hydra import compose, initialize_config_dir
 from hydra.errors import HydraException
 from omegaconf.errors import OmegaConfBaseException
 
+from gipl.advice import advice
 from gipl.config.home import HOME
 from gipl.config.overrides import explain, readable, typed_settings
 from gipl.config.schema import Config
 from gipl.config.validate import validate
-from gipl.data.dataset import dataset_name, dataset_root, read_dataset
-from gipl.data.images import undecodable
+from gipl.data.dataset import dataset_name
+from gipl.data.leaks import Leak
 from gipl.data.pictures import SHEET_IMAGES, save_sheet
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Dataset, Image, Images, Split
-from gipl.data.tree import SPLITS
+from gipl.data.splits import SPLITS
+from gipl.data.task import Tasks
 from gipl.errors import UserError, raise_faults
-from gipl.files import file_digest, slug
+from gipl.files import slug
 from gipl.terminal import console, counted, say, show_table
 
 SIZES = {"smallest": 0, "5%": 5, "median": 50, "95%": 95, "largest": 100}
-TINY = 16  # px at the detector's input: half of one of OWL-ViT's patches
 
 
 def check(overrides: Sequence[str], as_json: bool) -> None:
     config = _compose(overrides)
-    root = dataset_root(config)
+    tasks = Tasks()
     console.quiet = as_json
     try:
-        dataset = read_dataset(config.dataset, root, r"\d+_shot")
-        summary = _summarise(dataset, config, dataset_name(config.dataset, root))
+        summary = _summarise(tasks.dataset(config, r"\d+_shot"), config, tasks)
         _show(summary)
     finally:
         console.quiet = False
@@ -55,9 +54,11 @@ def _compose(overrides: Sequence[str]) -> Config:
         raise UserError(explain(error)) from error
 
 
-def _summarise(dataset: Dataset, config: Config, name: str) -> dict[str, Any]:
-    images = {image.path: image for split in dataset.splits.values() for image in split.images}
-    broken = undecodable(list(images.values()))
+def _summarise(dataset: Dataset, config: Config, tasks: Tasks) -> dict[str, Any]:
+    name = dataset_name(config.dataset, dataset.root)
+    broken = tasks.fingerprints(config).faults(image for split in dataset.splits.values() for image in split.images)
+    faults = [*dataset.faults, *broken.values()]
+    notes, leaks = (dataset.notes, []) if faults else _as_a_run(config, tasks, dataset)
     sheets = {}
     for split_name, split in dataset.splits.items():
         sound = tuple(image for image in split.images if image.path not in broken)
@@ -78,9 +79,9 @@ def _summarise(dataset: Dataset, config: Config, name: str) -> dict[str, Any]:
         "prompts": dict(zip(dataset.classes, prompts, strict=False)),
         "splits": {split: counts[split] for split in SPLITS if split in counts},
         "shot_files": {split: values for split, values in counts.items() if split not in SPLITS},
-        "notes": [*dataset.notes, *_advice(dataset, config)],
+        "notes": notes,
         "sheets": [str(path) for path in sheets.values()],
-        "faults": list(dict.fromkeys(map(str, (*dataset.faults, *broken.values())))),
+        "faults": list(dict.fromkeys(map(str, (*faults, *leaks)))),
     }
 
 
@@ -114,23 +115,15 @@ def _counts(split: Split, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _advice(dataset: Dataset, config: Config) -> list[str]:
-    notes, train = [], dataset.splits.get("train", replace(next(iter(dataset.splits.values())), images=()))
-    learned = {file_digest(image.path): image.path for image in train.images}
-    for name, split in ((name, dataset.splits[name]) for name in ("val", "test") if name in dataset.splits):
-        if twins := [image.path for image in split.images if file_digest(image.path) in learned]:
-            example = f"{twins[0]} is {learned[file_digest(twins[0])]}"
-            notes.append(f"In train too: {counted(len(twins), name + ' image')} ({example}). No run may score on one.")
-    tiny = [
-        side * config.detector.image_size < TINY * min(config.dataset.tile or np.inf, (i.width * i.height) ** 0.5)
-        for split in dataset.splits.values()
-        for i in split.images
-        for side in _sides([i])
-    ]
-    if tiny and (share := np.mean(tiny)) > 0.25:
-        remedy = "a smaller dataset.tile" if config.dataset.tile else "tiles, as with dataset.tile=512"
-        notes.append(f"{share:.0%} of the boxes are under {TINY} px at the detector's input size. Try {remedy}.")
-    return notes
+def _as_a_run(config: Config, tasks: Tasks, dataset: Dataset) -> tuple[Sequence[str], list[UserError]]:
+    """The notes that a run with these settings would give, and its refusal if the data would leak into its score."""
+    try:
+        task = tasks.load(config)
+        return (*task.notes, *advice(task, config)), []
+    except Leak as leak:
+        return dataset.notes, [leak]
+    except UserError as error:  # the files are sound, and other settings may suit them
+        return (*dataset.notes, f"A run with these settings would stop: {error}"), []
 
 
 def _show(summary: Mapping[str, Any]) -> None:

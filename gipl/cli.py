@@ -28,7 +28,7 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("--json", dest="as_json", action="store_true", help="print the summary as one JSON object")
     predict = commands.add_parser("predict", help="find objects in new images with a finished run")
     predict.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
-    predict.add_argument("source", metavar="IMAGES", type=Path, help="an image, or a folder with images in or below it")
+    predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="images, or folders with images in them")
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
     predict.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")

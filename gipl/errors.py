@@ -31,3 +31,8 @@ def listing(items: Sequence[object], most: int = 20) -> str:
     if len(items) > most:
         lines.append(f"\n  and {len(items) - most} more")
     return "".join(lines)
+
+
+def few(items: Sequence[object], most: int = 5) -> str:
+    """The first of many names, on one line."""
+    return ", ".join(map(str, items[:most])) + ", ..." * (len(items) > most)

@@ -26,7 +26,7 @@ def run(plan: Plan, patience: float, job: Job | None = None) -> Result:
             say("Finished already. To run it again, use another output_dir.")
             result = read_result(plan.folder)
             if is_unsent(plan):
-                tracker.curve(list(read_curves(plan.folder)))
+                tracker.curve(read_curves(plan.folder))
         else:
             with running(plan.folder, job):
                 result = _compute(plan, patience, tracker)

@@ -7,14 +7,15 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from gipl.errors import UserError
+
+_DIGESTS: dict[object, str] = {}
 
 
 @contextmanager
@@ -26,7 +27,8 @@ def whole(path: Path) -> Iterator[Path]:
         yield draft
         try:
             if not draft.is_dir():
-                with draft.open("r+b") as file:  # or a power cut could leave the new name on an empty file
+                # Or a power cut could leave the new name on an empty file. A link to a read-only file needs none.
+                with suppress(PermissionError), draft.open("r+b") as file:
                     os.fsync(file.fileno())
             draft.replace(path)
         except OSError:
@@ -86,15 +88,19 @@ def read_yaml(path: Path) -> Any:
 
 
 def file_digest(path: Path) -> str:
-    """It reads a file again only if that has changed."""
+    """It reads a file again only if that has changed, and reads one with several hard links only once."""
     stat = path.stat()
-    return _digest_as_of(path, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
-
-
-@cache
-def _digest_as_of(path: Path, *version: int) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    version = (
+        stat.st_dev if stat.st_nlink > 1 else path,
+        stat.st_ino,
+        stat.st_size,
+        stat.st_mtime_ns,
+        stat.st_ctime_ns,
+    )
+    if version not in _DIGESTS:
+        with path.open("rb") as file:
+            _DIGESTS[version] = hashlib.file_digest(file, "sha256").hexdigest()
+    return _DIGESTS[version]
 
 
 def digest(value: Any) -> str:

@@ -1,6 +1,7 @@
 """`gipl train`: Hydra composes the runs of a command, and all are checked before the first one starts."""
 
 import os
+import shutil
 import sys
 from collections.abc import Sequence
 from unittest.mock import patch
@@ -11,26 +12,26 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
+from gipl.advice import plan_with_advice
 from gipl.config.effect import check_effect
 from gipl.config.home import HOME
 from gipl.config.launcher import read_launcher
 from gipl.config.overrides import explain, readable, typed_settings
 from gipl.config.validate import validate
-from gipl.data.images import check_images
 from gipl.data.task import Tasks
 from gipl.errors import UserError, listing
 from gipl.generate.supply import before_the_queue, state_the_bill
+from gipl.runs.card import MODEL
 from gipl.runs.overview import describe
-from gipl.runs.plan import plan_run
 from gipl.runs.result import read_result
-from gipl.runs.status import is_finished, statuses
+from gipl.runs.status import is_finished, is_verified, statuses
 from gipl.runs.study import record_sweep
 from gipl.runs.summary import show_dry_run, show_next, show_result, show_sweep
 from gipl.runs.tracking import check_key, is_unsent
 from gipl.runs.weights import fetch
 from gipl.sweep.local import run_here
 from gipl.sweep.slurm import check_slurm, submit, watch
-from gipl.terminal import command, counted
+from gipl.terminal import command, counted, say
 
 
 def train(arguments: Sequence[str]) -> None:
@@ -69,17 +70,15 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     configs = [validate(composed) for _, composed in jobs]
     check_effect(typed_settings(typed), configs)
     tasks = Tasks()
-    plans = [plan_run(config, tasks.load(config)) for config in configs]
+    plans = [plan_with_advice(config, tasks.load(config)) for config in configs]
     # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.
     distinct = {plan.folder: plan for plan in reversed([*filter(is_unsent, plans), *plans])}
     runs = [plan for plan in plans if distinct[plan.folder] is plan]
 
-    waiting = [plan for plan in runs if not is_finished(plan.folder)]
+    waiting = [plan for plan in runs if not is_verified(plan.folder)]
     for plan in runs:
         if is_finished(plan.folder):
             read_result(plan.folder)  # a damaged one is better found now than in the middle of the sweep
-    if images := {image.path: image for plan in waiting for image in (*plan.task.images, *plan.supply.own)}:
-        check_images(list(images.values()))
     for logger in dict.fromkeys(plan.config.logger for plan in runs if is_unsent(plan)):
         check_key(logger)
     if slurm:
@@ -91,6 +90,9 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
     for detector in {plan.config.detector.weights: plan.config.detector for plan in waiting}.values():
         fetch(detector.weights, detector.vocabulary)
     before_the_queue(waiting)
+    for plan in (plan for plan in waiting if is_finished(plan.folder)):
+        say(f"The model in {plan.folder} is damaged, and is made again.", "yellow")
+        shutil.rmtree(plan.folder / MODEL)
 
     record_sweep(plans, command("gipl", "train", *sys.argv[1:]))
     if slurm:

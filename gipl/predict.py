@@ -1,35 +1,41 @@
 """`gipl predict`: a finished run's model on new images."""
 
 from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-from gipl.data.export import INFO, coco_file
-from gipl.data.images import check_images, find_images
-from gipl.data.pictures import save_picture
-from gipl.data.records import confident
+from gipl.data.fingerprints import Fingerprints, reading_notes
+from gipl.data.image_folders import list_images
+from gipl.data.predicted import BOXES, PICTURES
 from gipl.errors import UserError, listing
-from gipl.files import digest, read_json, write_json
-from gipl.runs.card import CARD, read_card
-from gipl.runs.folder import MODEL
+from gipl.runs.card import CARD, MODEL, read_card
+from gipl.runs.predictions import check_replaceable, write_predictions
 from gipl.runs.specs import Compute
 from gipl.runs.status import RESULT
 from gipl.runs.weights import fetch
-from gipl.terminal import counted, say, show_table, track
+from gipl.terminal import counted, say, show_table
 
 
-def predict(run: Path, source: Path, out: Path, min_score: float | None, weights: str | None) -> None:
+def predict(run: Path, inputs: Sequence[Path], out: Path, min_score: float | None, weights: str | None) -> None:
     if not (run / MODEL / CARD).is_file():
         runs = sorted(str(path.parent) for path in run.glob(f"*/{RESULT}"))
         remedy = f"Give one of the runs in it:{listing(runs)}" if runs else "Give the run folder that training printed."
+        if (run / RESULT).is_file():
+            remedy = "Copy the run folder again, or run its training command again, which restores the model."
         raise UserError(f"{run} is not a finished run: it has no {MODEL}/{CARD}. {remedy}")
     card = read_card(run / MODEL)
     if card.output is None:
         raise UserError(f"{run / MODEL} holds an unfinished stage's model. Give the run folder that training printed.")
-    boxes_file, pictures = out / "predictions.json", out / "pictures"
-    _check_ours(boxes_file, pictures, source)
-    images = find_images(source, skip=pictures)
-    check_images(images)
+    check_replaceable(out, inputs)
+    listed, faults, notes = list_images(inputs, skip=out / PICTURES)
+    prints = Fingerprints()
+    faults += prints.faults(listed).values()
+    if not (readable := prints.of(listed)):
+        raise UserError(f"No image can be read:{listing(faults)}")
+    images = tuple(replace(image, id=n) for n, image in enumerate((i for i in listed if i.path in readable), start=1))
+    for note in (*notes, *reading_notes(readable)):
+        say(note, "yellow")
     out.mkdir(parents=True, exist_ok=True)
     try:
         base = fetch(weights or card.base.weights, card.base.vocabulary, None if weights else card.base.revision)
@@ -43,29 +49,15 @@ def predict(run: Path, source: Path, out: Path, min_score: float | None, weights
     classes, output = card.model.classes, card.output
     min_score = output.min_score if min_score is None else min_score
     detector = load_detector(card.model, base, Compute(device="auto", precision=output.precision), run / MODEL)
-    found = confident(detect(detector, images, output.nms, output.max_detections, "Predicting"), min_score)
-    write_json(boxes_file, _sealed(coco_file(found, classes, dict(enumerate(output.category_ids)))))
-    for image in track(found, "Drawing"):
-        save_picture(pictures / f"{image.name}.jpg", image, classes)
+    found = detect(detector, images, output.nms, output.max_detections, "Predicting", min_score)
+    write_predictions(out, found, classes, dict(enumerate(output.category_ids)))
 
     counts = Counter(box.label for image in found for box in image.boxes)
     rows = [[name, str(counts[label])] for label, name in enumerate(classes)]
     show_table(
         f"Found in {counted(len(found), 'image')}, at a score of {min_score:g} or more", ["class", "boxes"], rows
     )
-    say(f"Boxes: {boxes_file}\nPictures: {pictures}\nFor more boxes or fewer, set --min-score.")
-
-
-def _sealed(file: dict[str, Any]) -> dict[str, Any]:
-    """The file with a digest of its content, which no longer fits once somebody has corrected it."""
-    return {**file, "info": {**INFO, "digest": digest({**file, "info": None})}}
-
-
-def _check_ours(boxes_file: Path, pictures: Path, source: Path) -> None:
-    """Only an earlier output of this command may be overwritten: not a run's predictions, nor corrected labels."""
-    if source.resolve().is_relative_to(pictures.resolve()):
-        raise UserError(f"The pictures would be written among the images in {pictures}. Choose another --out.")
-    if boxes_file.exists():
-        earlier = read_json(boxes_file)
-        if not isinstance(earlier, dict) or earlier != _sealed(earlier):
-            raise UserError(f"{boxes_file} exists, and is not as gipl predict left it. Choose another --out.")
+    say(f"Boxes: {out / BOXES}\nPictures: {out / PICTURES}\nFor more boxes or fewer, set --min-score.")
+    if faults:
+        skipped = listing(faults, most=len(faults))
+        raise UserError(f"Skipped {counted(len(faults), 'image')} that cannot be read. The others are done.{skipped}")

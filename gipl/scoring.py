@@ -1,6 +1,7 @@
 """Scoring a run's models, and exporting its own."""
 
 import statistics
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -8,22 +9,20 @@ from typing import Any
 from gipl.data.export import coco_results, ids_for_all
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images, confident
-from gipl.data.tiles import cut
 from gipl.detectors.base import Detector
+from gipl.errors import UserError
 from gipl.evaluation.coco_scores import coco_scores
 from gipl.evaluation.detect import detect
 from gipl.evaluation.dota_scores import voc07_scores, write_task2
 from gipl.evaluation.min_score import choose_min_score
-from gipl.files import read_json, write_json
-from gipl.runs.card import Output
-from gipl.runs.folder import MODEL
+from gipl.files import digest, read_json, write_json
+from gipl.runs.card import MODEL, Output
 from gipl.runs.locks import claim
 from gipl.runs.plan import Plan
 from gipl.runs.specs import Stage
 from gipl.runs.summary import BASELINES
 from gipl.runs.weights import Pretrained
 from gipl.stages import Workplace
-from gipl.terminal import say
 from gipl.training.model_files import load_detector, publish, save_detector
 from gipl.training.team import Rank, Team
 
@@ -33,20 +32,32 @@ def score_baselines(plan: Plan, place: Workplace, team: Team) -> dict[str, Any]:
     baselines = {}
     for name, stage in plan.baselines.items():
         path = plan.scores_file(stage)
-        if not path.is_file():
+        if not (scores := _stored_scores(path)):
             with claim(path, place.patience):
-                if not path.is_file():
+                if not (scores := _stored_scores(path)):
                     found = _predict(plan, _model(plan, place.base, stage), stage, f"before ({BASELINES[name]})", team)
-                    write_json(path, _metrics(plan, found))
+                    _store_scores(path, scores := _metrics(plan, found))
         weights = read_json(stage.folder_in(plan.store) / "stage.json")["trainable_weights"] if stage else 0
-        baselines[name] = {**read_json(path), "trainable_weights": weights}
+        baselines[name] = {**scores, "trainable_weights": weights}
     return baselines
+
+
+def _store_scores(path: Path, scores: dict[str, Any]) -> None:
+    write_json(path, {"scores": scores, "checksum": digest(scores)})
+
+
+def _stored_scores(path: Path) -> dict[str, Any] | None:
+    """None if the file is missing or damaged."""
+    with suppress(FileNotFoundError, UserError, TypeError, KeyError):
+        stored = read_json(path)
+        if stored["checksum"] == digest(stored["scores"]):
+            return stored["scores"]
+    return None
 
 
 def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]:
     """Write the run's predictions, their picture and its model, and return their entries for the result."""
     task, detector = plan.task, _model(plan, base, plan.final)
-    _note_limits(plan, detector)
     found = _predict(plan, detector, plan.final, "", team)
     output = Output(
         category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
@@ -65,7 +76,7 @@ def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]
     else:
         save_detector(detector, plan.folder / MODEL, output=output)
     if metrics := _metrics(plan, found) if task.scored.labelled else None:
-        write_json(plan.scores_file(plan.final), metrics)  # this model may be another run's baseline
+        _store_scores(plan.scores_file(plan.final), metrics)  # this model may be another run's baseline
     return {
         "metrics": metrics,
         "min_score": output.min_score,
@@ -77,17 +88,6 @@ def score_and_export(plan: Plan, base: Pretrained, team: Team) -> dict[str, Any]
 
 def _model(plan: Plan, base: Pretrained, stage: Stage | None) -> Detector:
     return load_detector(plan.model, base, plan.compute, stage.folder_in(plan.store) if stage else None, plan.cache)
-
-
-def _note_limits(plan: Plan, detector: Detector) -> None:
-    task, limit = plan.task, detector.candidate_count
-    in_image = max(len(image.objects) for image in task.scored.images)
-    in_tile = max(len(tile.image.objects) for image in task.scored.images for tile in cut(image, task.tiling, Path()))
-    if in_image > task.max_detections:
-        say(f"Recall is limited: an image has {in_image} objects. Raise eval.max_detections past that.", "yellow")
-    if in_tile > limit:
-        what, remedy = ("a tile", "Lower dataset.tile") if task.tiling else ("an image", "Use tiles: dataset.tile=512")
-        say(f"Recall is limited: {what} has {in_tile} objects, and at most {limit} can be found. {remedy}.", "yellow")
 
 
 def _predict(plan: Plan, detector: Detector, stage: Stage | None, what: str, team: Team) -> Images:

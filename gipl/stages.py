@@ -1,6 +1,7 @@
 """Running one stage, or finding that an earlier run has."""
 
 import gc
+import shutil
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from gipl.detectors.views import Viewer
 from gipl.files import read_json, remove_drafts, whole, write_json
 from gipl.generate.review import Review
 from gipl.pseudo.callback import Relabel
+from gipl.runs.checksums import damaged_files, write_checksums
 from gipl.runs.curves import CURVE, Point, Watcher
 from gipl.runs.labels import Reviewed, load_labels, load_reviewed, save_labels, save_reviewed
 from gipl.runs.locks import claim
@@ -63,10 +65,13 @@ def complete(stage: Stage, place: Workplace, team: Team, watch: Watcher) -> dict
     """Make sure that the stage's folder exists, and return its entry for the result."""
     folder, checkpoint = stage.folder_in(place.store), stage.checkpoint_in(place.store)
     start, resumed_at = time.monotonic(), 0
-    if reused := folder.is_dir():
+    if reused := stage.is_done(place.store):
         _reuse(stage, folder, watch)
     else:
         with claim(folder, place.patience):
+            if folder.is_dir() and (damaged := damaged_files(folder)):
+                say(f"{damaged[0]} is missing or damaged, so the {stage.name} stage is trained again.", "yellow")
+                shutil.rmtree(folder)
             if reused := folder.is_dir():
                 _reuse(stage, folder, watch)
             else:
@@ -138,3 +143,4 @@ def _save(data: SupportData, folder: Path, parent: Path | None, reviewed: list[R
             save_reviewed(draft, reviewed)
         write_json(draft / CURVE, state.curve)
         write_json(draft / "stage.json", counts)
+        write_checksums(draft, filter(Path.is_file, draft.rglob("*")))

@@ -1,4 +1,6 @@
+import gc
 import itertools
+import json
 import os
 from functools import cache
 from pathlib import Path
@@ -6,6 +8,7 @@ from pathlib import Path
 import pytest
 import tiny
 import tiny_models
+import torch
 from hydra import compose, initialize_config_dir
 from hypothesis import settings
 from qwen_server import KEY, Server
@@ -31,6 +34,10 @@ os.environ["DASHSCOPE_HTTP_BASE_URL"] = "http://127.0.0.1:9"
 os.environ.pop("DASHSCOPE_API_KEY", None)
 
 DETECTORS = sorted(path.stem for path in (HOME / "conf" / "detector").glob("*.yaml"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # a run collects its garbage several times, and scanning the libraries' objects took half of its time
 
 
 @pytest.fixture(autouse=True)
@@ -171,6 +178,23 @@ def read(config):
         return found
 
     return dataset
+
+
+@pytest.fixture
+def checked(capsys):
+    def summary(*overrides):
+        capsys.readouterr()
+        main(["check", overrides[0], "--json", *overrides[1:]])
+        return json.loads(capsys.readouterr().out)
+
+    return summary
+
+
+@pytest.fixture
+def bfloat16():
+    """For a test of the bfloat16 path, which on other CPUs would compare float32 with itself."""
+    if not torch.cpu._is_avx512_bf16_supported():
+        pytest.skip("needs a CPU with bfloat16 instructions")
 
 
 @pytest.fixture

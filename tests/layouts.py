@@ -2,7 +2,7 @@
 
 import shutil
 from pathlib import Path
-from xml.sax.saxutils import escape
+from xml.sax.saxutils import escape, quoteattr
 
 import PIL.Image
 import tiny
@@ -97,6 +97,32 @@ def as_voc(dataset, root, labels="Annotations", images="JPEGImages"):
     for name, image in each(dataset):
         place(image, root / images.format(name))
         put(root / labels.format(name) / f"{image.path.stem}.xml", voc_text(image, dataset.classes))
+    return root
+
+
+def as_labelme(dataset, root, labels="{}/json", images="{}/images"):
+    for name, image in each(dataset):
+        place(image, root / images.format(name))
+        shapes = [
+            {"label": dataset.classes[box.label], "points": [box.xyxy[:2], box.xyxy[2:]], "shape_type": "rectangle"}
+            for box in image.boxes
+        ]
+        file = {"shapes": shapes, "imagePath": image.path.name, "imageWidth": image.width, "imageHeight": image.height}
+        tiny.write(root / labels.format(name) / f"{image.path.stem}.json", file)
+    return root
+
+
+def as_cvat(dataset, root, labels="{}.xml", images="{}"):
+    for name, split in dataset.splits.items():
+        lines = []
+        for image in split.images:
+            place(image, root / images.format(name))
+            lines.append(f'<image name={quoteattr(image.path.name)} width="{image.width}" height="{image.height}">')
+            for box in image.boxes:
+                corners = 'xtl="{}" ytl="{}" xbr="{}" ybr="{}"'.format(*box.xyxy)
+                lines.append(f"  <box label={quoteattr(dataset.classes[box.label])} {corners}/>")
+            lines.append("</image>")
+        put(root / labels.format(name), "\n".join(["<annotations>", *lines, "</annotations>"]))
     return root
 
 

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import math
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -14,6 +15,7 @@ ERRORS = {
     "throttled": (429, "Throttling.RateQuota"),
     "broken": (500, "InternalError"),
     "moderated": (400, "DataInspectionFailed"),
+    "infringing": (400, "IPInfringementSuspect"),
     "in arrears": (400, "Arrearage"),
     "invalid": (400, "InvalidParameter"),
 }
@@ -31,6 +33,8 @@ class Handler(BaseHTTPRequestHandler):
         upload = PIL.Image.open(io.BytesIO(base64.b64decode(image["image"].partition(";base64,")[2])))
         server.asked.append({**parameters, "model": body["model"], "prompt": text["text"], "upload": upload})
         fate = server.script.pop(0) if server.script else "success"
+        if not 512**2 <= math.prod(map(int, parameters["size"].split("*"))) <= 2048**2:
+            fate = "invalid"
         if callable(fate):
             return fate()
         if fate == "slow":

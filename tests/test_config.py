@@ -137,6 +137,22 @@ def test_a_folder_may_have_any_name(data, name, capsys):
     assert f"predict into {name}0/" in capsys.readouterr().out
 
 
+@pytest.mark.parametrize("names", [("données", "数据集"), ("007", "008"), ("a (1)", "b")], ids=str)
+def test_a_sweep_over_folders_may_have_any_names(data, names, capsys):
+    for name in names:
+        shutil.copytree(data, name)
+    main(["train", "-m", "dataset=coco", f"dataset.root={','.join(names)}", "dry_run=true"])
+    out = capsys.readouterr().out
+    assert "2 runs: 0 finished" in out
+    assert all(f"outputs/{name.split()[0]}" in out for name in names)
+
+
+def test_the_hint_for_a_sweep_over_words_works(refusal, capsys):
+    hint = refusal("train", "-m", "branch=zero_shot", "++dataset.prompts.screw=vis à bois,écrou").split('"')[-2]
+    main(["train", "-m", "branch=zero_shot", hint, "dry_run=true"])
+    assert "2 runs: 0 finished" in capsys.readouterr().out
+
+
 CHANGES = [
     *("detector.lr=0.5", "detector.backbone_lr=0.5", "detector.class_lr=0.5", "detector.lora_lr=0.5"),
     *("detector.freeze=[text]", "detector.lora_parts=head", "detector.batch_size=3", "detector.weight_decay=0.5"),

@@ -12,10 +12,12 @@ import transformers
 from torchvision.ops import box_convert
 
 from gipl.cli import main
+from gipl.detectors.limits import most_objects
 from gipl.detectors.tensors import Example
 from gipl.detectors.views import View, Viewer, resized
 from gipl.errors import UserError
 from gipl.runs.specs import Adapters
+from gipl.runs.weights import small_files
 from gipl.training.lora import add_adapters
 
 # DiffusionDet pools only boxes of over 112 pixels from these.
@@ -170,6 +172,7 @@ def test_an_image_of_any_shape_gets_the_same_boxes_every_time(build, option, sha
     assert first.scores.equal(second.scores)
 
 
+@pytest.mark.usefixtures("bfloat16")
 def test_the_gradient_on_a_narrow_image_holds_no_garbage(build, detector):
     def gradient_norm(precision):
         torch.manual_seed(0)
@@ -236,8 +239,10 @@ def test_a_frozen_tower_has_no_dropout(build, detector):
     assert modes == {part: {part == "head"} for part in modes}
 
 
-def test_a_prompt_past_the_text_limit_is_never_cut(tiny_run, refusal):
-    assert "class red_square" in refusal("train", *tiny_run(f"++dataset.prompts.red_square={'very ' * 20}red"))
+def test_the_limit_that_a_dry_run_states_is_the_detectors_own(build, option):
+    model, planned = build(option)
+    limit = most_objects(small_files(planned.config.detector.weights), model.spec.image_size, model.spec.options)
+    assert limit == (None if "glip" in option else model.candidate_count)
 
 
 def test_a_mirrored_view_is_mapped_back_onto_the_image(build, detector):

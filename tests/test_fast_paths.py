@@ -1,6 +1,7 @@
 """Each fast path gives what the plain one does, and the feature cache stays right and within its size."""
 
 import os
+import platform
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from outcomes import everything
 from torch.nn.functional import scaled_dot_product_attention
 
 from gipl.cli import main
-from gipl.detectors import attention, features
+from gipl.detectors import attention, features, frozen
 from gipl.detectors.features import FeatureCache
 from gipl.detectors.few_rows import on_few_rows
 from gipl.detectors.frozen import pack_frozen_layers
@@ -28,10 +29,15 @@ def layers():
     return torch.nn.Sequential(torch.nn.Linear(8, 16), torch.nn.GELU(), torch.nn.Linear(16, 4, bias=False))
 
 
-def test_a_packed_layer_computes_the_same_and_follows_its_weights_once_they_train():
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="layers are packed only on x86")
+def test_a_packed_layer_computes_the_same_and_follows_its_weights_once_they_train(monkeypatch):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX2")
     plain, packed, values = layers(), layers().requires_grad_(False), torch.randn(2, 8, 70).mT
     pack_frozen_layers(packed)
-    torch.testing.assert_close(packed(values), plain(values))
+    with monkeypatch.context() as patch:
+        patch.setattr(frozen, "linear", None)  # so that the plain path cannot answer
+        torch.testing.assert_close(packed(values), plain(values))
+    assert "forward" in vars(packed[0])
     for network in (plain, packed):
         network.requires_grad_()[0].weight.data += 1
     with torch.no_grad():
@@ -48,8 +54,18 @@ def test_the_gradient_over_few_rows_is_the_whole_one(used):
     torch.testing.assert_close(few, whole)
 
 
+def test_the_backward_pass_has_few_shapes_since_onednn_keeps_kernels_for_each():
+    network, values, shapes = layers(), torch.randn(1, 300, 8), set()
+    network.register_forward_pre_hook(lambda _, inputs: shapes.add(inputs[0].shape))
+    for boxes in range(300):
+        on_few_rows(network, values, network.parameters())[0, :boxes].sum().backward()
+    assert len(shapes) <= 7
+
+
 def test_attention_in_parts_is_attention(monkeypatch):
     monkeypatch.setattr(attention, "SCORES", 200)
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    monkeypatch.setattr(attention, "scaled_dot_product_attention", None)  # so that the plain path cannot answer
     torch.manual_seed(0)
     inputs = torch.randn(3, 2, 30, 4, 8).transpose(2, 3).bfloat16()
     ours, _ = attention.unmasked(None, *inputs, None, scaling=0.25, dropout=0)
@@ -85,8 +101,10 @@ def test_the_cache_keeps_to_its_size_and_drops_the_longest_unused_first(tmp_path
     assert fill([*range(30), *range(200, 230)]) == []
 
 
-@pytest.mark.parametrize("precision", ["auto", "float32"])
-def test_another_process_computes_no_feature_again_and_ends_the_same(tiny_run, monkeypatch, precision):
+@pytest.mark.parametrize("precision", ["bfloat16", "float32"])
+def test_another_process_computes_no_feature_again_and_ends_the_same(tiny_run, monkeypatch, request, precision):
+    if precision == "bfloat16":
+        request.getfixturevalue("bfloat16")
     calls, tower = [], OwlVit._patch_features
     monkeypatch.setattr(OwlVit, "_patch_features", lambda *arguments: calls.append(1) or tower(*arguments))
 
@@ -111,17 +129,30 @@ def test_augmented_images_are_not_kept(train):
     assert len(list(run.parent.glob("stages/features/*"))) == 3  # the test images
 
 
+SAME_SCORES = {"rtol": 1e-4, "atol": 0}  # relative, since a random model may score everything near 0.01
+
+
+def best_scores(model, seed):
+    width, height = model.input_size(120, 90)
+    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed))
+    return model.candidates(pixels, 120, 90).scores.flatten().topk(10).values
+
+
+def test_the_tolerance_of_the_gpu_test_tells_one_image_from_another(build, option):
+    model, _ = build(option, "train.device=cpu", "train.precision=float32")
+    assert not torch.allclose(best_scores(model, 0), best_scores(model, 1), **SAME_SCORES)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_trains_every_detector_and_finds_what_the_cpu_does(train, build, option):
     run = train("train.device=cuda", "lora.rank=2", "augment=ets", "train.checkpointing=true", detector=option)
     assert tiny.read(run / "result.json")["device"] == "cuda"
-    scores = []
-    for device in ("cuda", "cpu"):
-        model, _ = build(option, f"train.device={device}", "train.precision=float32", saved=run / "model")
-        width, height = model.input_size(120, 90)
-        pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-        scores.append(model.candidates(pixels, 120, 90).scores.flatten().topk(10).values)
-    torch.testing.assert_close(*scores, atol=0.02, rtol=0)
+    on_gpu, on_cpu = (
+        build(option, f"train.device={device}", "train.precision=float32", saved=run / "model")[0]
+        for device in ("cuda", "cpu")
+    )
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        torch.testing.assert_close(best_scores(on_gpu, 0), best_scores(on_cpu, 0), **SAME_SCORES)
 
 
 def test_decoding_ahead_keeps_the_order_and_hands_on_an_error():

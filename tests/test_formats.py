@@ -1,4 +1,3 @@
-import json
 import re
 import shutil
 import subprocess
@@ -12,31 +11,21 @@ import pytest
 import tiny
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from layouts import as_coco, as_dota, as_voc, as_yolo, boxes_by_name, put
+from layouts import as_coco, as_cvat, as_dota, as_labelme, as_voc, as_yolo, boxes_by_name, put
 
-from gipl.cli import main
 from gipl.data import tree
+from gipl.data.classes import folded
 from gipl.data.formats import dior, dota
 from gipl.data.records import Box, Dataset, Image, Split
 from gipl.data.shots import draw_shots
 from gipl.errors import UserError
 
-WRITERS = {"coco": as_coco, "yolo": as_yolo, "voc": as_voc, "dota": as_dota}
+WRITERS = {"coco": as_coco, "yolo": as_yolo, "voc": as_voc, "dota": as_dota, "labelme": as_labelme, "cvat": as_cvat}
 
 
 @pytest.fixture
 def shapes(read, data):
     return replace(read(data), classes=("plane", "storage-tank"))
-
-
-@pytest.fixture
-def checked(capsys):
-    def summary(*overrides):
-        capsys.readouterr()
-        main(["check", overrides[0], "--json", *overrides[1:]])
-        return json.loads(capsys.readouterr().out)
-
-    return summary
 
 
 @pytest.mark.parametrize(
@@ -76,13 +65,13 @@ def test_every_dota_and_dior_sample_is_read(shared):
 @st.composite
 def datasets(draw):
     words = st.text("abAB é&<'\"_.", min_size=1, max_size=6).map(lambda text: " ".join(text.split())).filter(bool)
-    classes, splits = tuple(draw(st.lists(words, min_size=1, max_size=3, unique=True))), {}
+    classes, splits = tuple(draw(st.lists(words, min_size=1, max_size=3, unique_by=folded))), {}
     for name in ("train", "val", "test")[: draw(st.integers(1, 3))]:
         images = []
         for number in range(draw(st.integers(1, 3))):
             size = draw(st.integers(8, 3000)), draw(st.integers(8, 60))
             spans = [
-                st.lists(st.integers(0, 100 * side), min_size=2, max_size=2, unique=True).map(sorted) for side in size
+                st.lists(st.integers(150, 100 * side), min_size=2, max_size=2, unique=True).map(sorted) for side in size
             ]
             drawn = draw(st.lists(st.tuples(*spans, st.integers(0, len(classes) - 1)), min_size=not number, max_size=4))
             boxes = {Box((xs[0] / 100, ys[0] / 100, xs[1] / 100, ys[1] / 100), label) for xs, ys, label in drawn}
@@ -95,13 +84,13 @@ def datasets(draw):
 @given(datasets(), st.integers(0, 9))
 def test_each_format_gives_the_same_records_and_the_same_draw(read, dataset, seed):
     draws = []
-    for form in ("coco", "yolo", "voc"):
+    for form in ("coco", "yolo", "voc", "labelme", "cvat"):
         shutil.rmtree("written", ignore_errors=True)
         found = read(WRITERS[form](dataset, Path("written")), form=form)
         assert boxes_by_name(found) == boxes_by_name(dataset)
         drawn = draw_shots(found.splits["train"].images, found.classes, 1, seed, all_boxes=False)
         draws.append(boxes_by_name(replace(found, splits={"drawn": Split(Path(), drawn, {})})))
-    assert draws[0] == draws[1] == draws[2]
+    assert draws == draws[:1] * 5
 
 
 @pytest.mark.parametrize(
@@ -116,6 +105,8 @@ def test_each_format_gives_the_same_records_and_the_same_draw(read, dataset, see
         ("yolo", "training_data/{}/boxes", "training_data/{}/pictures"),
         ("voc", "{}", "{}"),
         ("voc", "VOCdevkit/xml", "VOCdevkit/pictures"),
+        ("labelme", "{}", "{}"),
+        ("cvat", "annotations/{}.xml", "images/{}"),
         ("dota", "{}/labelTxt-v1.0/labelTxt", "{}/images/part1/images"),
     ],
 )
@@ -133,7 +124,7 @@ def test_splits_that_number_their_images_alike_never_borrow_each_others(read, sh
     root = WRITERS[form](shapes, Path("root"), *(("{}",) * 2 if form == "voc" else ()))
     for path in list(root.rglob("t*_?.*")):
         path.rename(path.with_name(path.name.partition("_")[2]))
-    for path in root.rglob("*.json"):
+    for path in [*root.rglob("*.json"), *root.rglob("*.xml")]:
         path.write_text(re.sub("(train|test)_", "", path.read_text()))
     found = boxes_by_name(read(root, form=form))
     assert found["test"]["1"] == boxes_by_name(shapes)["test"]["test_1"]
@@ -142,7 +133,7 @@ def test_splits_that_number_their_images_alike_never_borrow_each_others(read, sh
         read(root, form=form)
 
 
-@pytest.mark.parametrize("form", WRITERS)
+@pytest.mark.parametrize("form", sorted(WRITERS.keys() - {"cvat"}))
 def test_named_paths_cover_a_layout_whose_names_say_nothing(read, shapes, form):
     root = WRITERS[form](shapes, Path("root"), "{}-labels" + ".json" * (form == "coco"), "{}-pictures")
     for path in list(root.iterdir()):
@@ -222,6 +213,7 @@ def test_lists_of_images_are_found_through_the_yaml_path_and_an_absent_split_is_
 
 def test_a_coco_file_that_is_not_read_is_named_and_one_alone_brings_its_unlisted_images(read, data):
     (data / "annotations/test.json").rename(data / "annotations/eval.json")
+    tiny.edit(data / "annotations/eval.json", lambda file: file.update(annotations=[]))
     shutil.copy(data / "test/test_0.png", data / "train")
 
     def turn(file):
@@ -346,7 +338,9 @@ LAUGHS = "<!DOCTYPE a [<!ENTITY a 'ha'><!ENTITY b '&a;&a;&a;'>]><annotation>&b;<
         ("yolo", "0 .5 .5 .1", "it has 4 numbers"),
         ("yolo", "0 .5 .5 nan .1", "not all numbers"),
         ("yolo", "0 .5 .5 .1 .1".encode("utf-16"), "not text in UTF-8"),
-        ("dota", "1 1 2 1 2 2 1 2 boat 0", "'boat' is no class of DOTA"),
+        ("dota", "1 1 2 1 2 2 1 2 3 0", "ninth value is no class name"),
+        ("labelme", '{"shapes": [{"label": "a", "points": [[1, "x"]]}]}', r"not valid LabelMe at shapes\[0\].points"),
+        ("labelme", '{"shapes": [', "not valid JSON"),
         ("voc", LAUGHS, "never expanded"),
         ("voc", "<annotation><object>", "not valid XML"),
         ("voc", "<annotation><é/></annotation>".encode("cp1252"), "save it in UTF-8"),
@@ -363,7 +357,7 @@ def test_a_broken_file_is_named_with_its_cause(read, shapes, form, content, said
 
 
 @pytest.mark.parametrize("written", WRITERS)
-@pytest.mark.parametrize("asked", ["coco", "yolo", "voc"])
+@pytest.mark.parametrize("asked", ["coco", "yolo", "voc", "labelme", "cvat"])
 def test_the_wrong_format_gets_the_name_of_the_right_one(read, shapes, written, asked):
     root = WRITERS[written](shapes, Path("root"))
     if written == asked:

@@ -1,5 +1,6 @@
 """The client of the paid service, against a server of the tests' own."""
 
+import math
 import shutil
 import subprocess
 import sys
@@ -8,12 +9,17 @@ from pathlib import Path
 import pytest
 import tiny
 import torch
+from hypothesis import example, given
+from hypothesis import strategies as st
 from outcomes import results
 from qwen_server import KEY
 from torchvision.ops import box_convert, box_iou
 
+from gipl import experiment
 from gipl.cli import main
+from gipl.data.records import Image
 from gipl.errors import UserError
+from gipl.generate.base import size_like
 from gipl.generate.supply import before_the_queue
 
 QWEN = ("branch=generative", "generator=qwen", "generator.per_image=1", "shots=1")  # two images
@@ -38,7 +44,8 @@ def test_an_image_is_saved_with_its_prompt_seed_and_request_id_and_bought_once(b
         assert (order.record.request_id, order.record.link) == (f"r{number}", None)
         assert "of a {classes} shop" in asked["prompt"]
         assert f"several {tiny.CLASSES[order.source.objects[0].label].replace('_', ' ')} like" in asked["prompt"]
-        assert (asked["model"], asked["size"]) == ("qwen-image-2.0-pro", "{}*{}".format(*asked["upload"].size))
+        assert asked["model"] == order.record.model == "qwen-image-2.0-pro-2026-03-03"
+        assert asked["size"] == "{}*{}".format(*asked["upload"].size)
     assert server.downloads == [None, None]  # no key goes with them
     assert buy(more=["dataset.domain='a {classes} shop'"]).key == supply.key
     assert len(server.asked) == 2
@@ -55,6 +62,7 @@ def test_a_passing_fault_is_tried_again(buy, server, monkeypatch, fault):
     ("fault", "why"),
     [
         ("moderated", "refused by moderation"),
+        ("infringing", "refused by moderation"),
         ("empty", "the reply held no image"),
         ("not an image", "the reply was not an image"),
     ],
@@ -89,6 +97,33 @@ def test_a_bad_key_stops_before_any_run(tiny_run, server, refusal, monkeypatch, 
     assert said in message
     assert "sk-" not in message
     assert not list(Path().rglob("status.json"))
+
+
+@pytest.mark.parametrize("size", [512, 2048])
+def test_every_size_that_is_allowed_is_within_the_services_limits(buy, size):
+    assert len(buy(more=[f"generator.size={size}"]).images()) == 2
+
+
+@example(4, 3, 2048)
+@given(st.integers(1, 5000), st.integers(1, 5000), st.integers(512, 2048))
+def test_no_shape_passes_the_limits_on_the_area(width, height, side):
+    assert 512**2 <= math.prod(size_like(Image(1, "", Path(), width, height), side)) <= 2048**2
+
+
+def test_a_size_that_the_service_refuses_is_refused_first(tiny_run, refusal):
+    assert "from 512 to 2048" in refusal("train", *tiny_run(*QWEN, "generator.size=256", "dry_run=true"))
+
+
+def test_the_images_of_a_later_model_under_the_alias_do_not_pass_for_the_snapshots(buy, server):
+    buy(more=["generator.model=qwen-image-2.0-pro"])
+    buy()
+    assert [asked["model"][18:] for asked in server.asked] == ["", "", "-2026-03-03", "-2026-03-03"]
+
+
+def test_a_job_buys_nothing_even_where_it_could(plan, server):
+    with pytest.raises(UserError, match="have gone"):
+        experiment.run(plan(*QWEN, f"generator.url={server.address}/api/v1"), 0)
+    assert server.asked == []
 
 
 def test_the_key_is_never_sent_in_the_clear(tiny_run, refusal):

@@ -36,9 +36,10 @@ def column(name, title):
 
 
 @pytest.fixture
-def study(config, tiny_run):
+def study(config, tiny_run, monkeypatch):
     """Record a sweep whose runs have the given scores, without training. A score of None is a failed run."""
     tasks = Tasks()
+    monkeypatch.setattr("gipl.runs.status._lacking", lambda folder: [])  # such a run has no model to look for
 
     def record(overrides, scores, start=None, fresh=False, **options):
         base, plans = config(*tiny_run(*overrides.split(), **options)), []

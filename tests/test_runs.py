@@ -86,7 +86,9 @@ def test_boxes_outside_the_support_set_change_no_weight_and_no_prediction(train,
 
 def test_the_boxes_that_a_draw_leaves_out_change_nothing(train, data):
     before = train()
-    drawn = [(a["image_id"], a["bbox"]) for a in tiny.read(before / "support.json")["annotations"]]
+    support = tiny.read(before / "support.json")
+    ids = {image["id"]: image["original_id"] for image in support["images"]}
+    drawn = [(ids[a["image_id"]], a["bbox"]) for a in support["annotations"]]
 
     def disturb(file):  # heights only, so that the boxes keep their order and the draw its picks
         for annotation in file["annotations"]:

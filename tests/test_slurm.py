@@ -111,11 +111,15 @@ def test_jobs_compose_scenes_once_and_end_as_a_local_sweep_does(cluster, tiny_ru
 def test_a_job_trains_on_bought_images_without_the_service_or_its_key(cluster, tiny_run, plan, server, monkeypatch):
     bought = ["branch=generative", "generator=qwen", "generator.per_image=2", f"generator.url={server.address}/api/v1"]
     before_the_queue([plan(*bought)])
-    asked = len(server.asked)
+    store = {path.name: path.read_bytes() for path in Path("outputs/generated/qwen").glob("*.png")}
+    assert len(store) == len(server.asked) == 8
     monkeypatch.delenv("DASHSCOPE_API_KEY")
     cluster.run(*GIPL, "train", *tiny_run(*bought), *SLURM)  # the cluster has a network of its own
-    [kept] = Path("outputs").glob("*/generated.json")
-    assert 0 < len(tiny.read(kept)["images"]) <= asked == len(server.asked)
+    [made] = map(tiny.read, Path("outputs").glob("*/generated.json"))
+    assert made["images"]
+    assert sorted(image["file_name"] for image in (*made["images"], *made["rejected"])) == sorted(store)
+    trained_on = Path("outputs/stages").glob("generative-*/images/*")
+    assert sorted(path.read_bytes() for path in trained_on) == sorted(store.values())
 
 
 def test_jobs_that_fail_or_vanish_are_all_listed_and_the_others_finish(cluster, tiny_run):

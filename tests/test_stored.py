@@ -55,6 +55,14 @@ def test_a_format_1_run_predicts_its_recorded_boxes(name):
     assert np.abs(recorded[:, None] - found).max(axis=2).min(axis=1).max() < 0.03  # CPUs round differently
 
 
+def test_a_format_1_model_has_no_checksums_but_a_zeroed_block_is_found(refusal, monkeypatch):
+    monkeypatch.setattr("gipl.runs.card.ZEROED_BLOCK", 1024)  # the whole model is smaller than the real block
+    [run] = Path("outputs").glob("*_pseudo_*")
+    content = (run / "model/changes.safetensors").read_bytes()
+    (run / "model/changes.safetensors").write_bytes(content[:-6000] + bytes(6000))
+    assert "is damaged" in refusal("predict", run, "shapes/test", "--out", "found", "--weights", "weights")
+
+
 def test_a_format_1_study_is_finished_and_reported(capsys):
     before = results()
     for overrides in RUNS.values():

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from gipl.cli import main
 from gipl.data.clean import clean_boxes
 from gipl.data.formats import dota
+from gipl.data.images import load_image
 from gipl.data.records import Box, Image
 from gipl.data.tiles import ENOUGH, Tiling, cut, merge, windows
 from gipl.detectors.base import Detector
@@ -92,14 +93,12 @@ def test_every_object_is_taught_somewhere_and_no_part_of_one_is_background(drawn
 
 
 def test_a_tiled_run_learns_from_tiles_and_answers_in_whole_image_pixels(train, data, monkeypatch):
-    decoded, seen, load, step = [], [], PIL.Image.Image.crop, Detector.training_step
+    decoded, seen, step = [], [], Detector.training_step
     monkeypatch.setattr(Detector, "training_step", lambda self, batch: seen.extend(batch) or step(self, batch))
-    monkeypatch.setattr(PIL.Image.Image, "crop", lambda self, box: decoded.append(self) or load(self, box))
+    for module in ("gipl.data.tiles", "gipl.evaluation.detect"):
+        monkeypatch.setattr(f"{module}.load_image", lambda image: decoded.append(image.path) or load_image(image))
     run = train("dataset.tile=64", "shot=image", "branch=finetune", "train.steps=80", "detector.lr=3e-3")
-    cropped = [picture for picture in decoded if getattr(picture, "filename", "")]
-    assert (
-        len({id(picture) for picture in cropped}) == len({picture.filename for picture in cropped}) == 7 < len(cropped)
-    )
+    assert len(decoded) == len(set(decoded)) == 7
     for example in seen[:20]:  # the boxes lie on the shapes, whose green is 0, and not on the ground
         for left, top, right, bottom in (64 * example.boxes).tolist():
             assert example.pixels[1, int(top + bottom) // 2, int(left + right) // 2] < 10

@@ -123,6 +123,16 @@ def test_a_failure_in_mid_run_loses_nothing_and_the_rerun_sends_the_whole_run(ti
     assert sent.start.run_group == "paper"
 
 
+def test_after_wandb_offline_no_key_is_needed_and_the_run_stays_here(tiny_run, monkeypatch):
+    wandb.teardown()
+    monkeypatch.delenv("WANDB_MODE")
+    subprocess.run([sys.executable, "-m", "wandb", "offline"], check=True, capture_output=True)
+    main(["train", *tiny_run("logger=wandb", "branch.rounds=1", "threshold.score=0.001")])
+    [run] = offline_runs()
+    [labels] = [row["labels.all_boxes"] for row in run.history if "labels.all_boxes" in row]
+    assert (run.code, [sorted(image) for image in labels]) == (0, [["given", "pseudo"]] * 4)
+
+
 class Refusing(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         self.send_error(401)

@@ -1,5 +1,6 @@
 """The command line's overrides, before Hydra composes them, and its complaints about them."""
 
+import os
 from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
@@ -16,6 +17,7 @@ PATH_KEYS = (
     *("generator.folder", "generator.store", "generator.model"),
     *(f"dataset.{split}{ending}" for split in ("train", "val", "test") for ending in ("", "_images")),
 )
+QUOTES = ("'", '"')
 WORD_KEYS = ("detector.prompt", "generator.prompt", "dataset.domain")
 
 
@@ -27,25 +29,39 @@ def _parses(override: str) -> bool:
     return True
 
 
+def _quoted(value: str) -> str:
+    return QuotedString(value, Quote.single).with_quotes()
+
+
+def _looks_like_a_number(value: str) -> bool:
+    return value.replace(".", "").replace("_", "").isdigit()
+
+
 def readable(override: str) -> str:
     """The override in a form that Hydra reads as it was meant: its grammar rejects accents and brackets in paths."""
     key, _, value = override.partition("=")
-    quoted = f"{key}={QuotedString(value, Quote.single).with_quotes()}"
+    quoted = f"{key}={_quoted(value)}"
     name = key.lstrip("+")
     is_text = name in PATH_KEYS or name in WORD_KEYS or name.startswith("dataset.prompts.")
     # Hydra would also read the folder 007 as the number 7.
-    if is_text and value.replace(".", "").replace("_", "").isdigit():
+    if is_text and _looks_like_a_number(value):
         return quoted
-    if _parses(override):
+    values = [part.strip() for part in value.split(",")]
+    has_number = name in PATH_KEYS and not value.startswith(QUOTES) and any(map(_looks_like_a_number, values))
+    if _parses(override) and not has_number:
         return override
     if not _parses(quoted):
         raise UserError(
             f"The key in {override} holds a character that Hydra cannot read. "
             "For a class name, list the prompts in a YAML file and pass dataset.prompts_file=FILE."
         )
-    if is_text and "," not in value:
+    if is_text and ("," not in value or (name in PATH_KEYS and os.path.exists(value))):  # noqa: PTH110  # never raises
         return quoted
-    raise UserError(f'Hydra cannot read {override}. If that is one value, quote it: "{quoted}"')
+    swept = f"{key}={','.join(part if part.startswith(QUOTES) else _quoted(part) for part in values)}"
+    if name in PATH_KEYS and all(values) and _parses(swept):
+        return swept
+    several = f' For a sweep, quote each value: "{swept}"' if len(values) > 1 else ""
+    raise UserError(f'Hydra cannot read {override}. If that is one value, quote it: "{quoted}"{several}')
 
 
 def _check_launcher_key(key: str, maybe_chosen: bool) -> None:

@@ -39,6 +39,8 @@ Precision = Literal["auto", "float32", "bfloat16"]
 # A saved model names its class, so only our own classes may be named.
 Target = Annotated[str, Field(pattern=r"^gipl\.detectors(\.[A-Za-z]\w*)+$")]
 
+QWEN_SIDES = (512, 2048)  # of the smallest and the largest square whose area its API takes
+
 
 class Frozen(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
@@ -46,7 +48,7 @@ class Frozen(BaseModel):
 
 class DatasetConfig(Frozen):
     name: Text
-    format: Literal["demo", "coco", "yolo", "voc", "dota", "dior", "carpk"]
+    format: Literal["demo", "coco", "yolo", "voc", "labelme", "cvat", "dota", "dior", "carpk"]
     root: Text | None
     train: Text | None
     val: Text | None
@@ -153,7 +155,7 @@ class GeneratorConfig(Frozen):
     store: Text | None
     model: Text | None
     prompt: Text
-    size: Annotated[int, Field(ge=32, le=2048)]
+    size: Annotated[int, Field(ge=32, le=QWEN_SIDES[1])]
     steps: Count
     url: Text
     max_images: Natural
@@ -167,6 +169,8 @@ class GeneratorConfig(Frozen):
     def _check(self) -> Self:
         if self.reads_prompts and not self.model:
             raise UserError(f"generator={self.name} needs generator.model. Leave it set.")
+        if self.costs_money and self.size < QWEN_SIDES[0]:
+            raise UserError("generator=qwen takes a generator.size from {} to {}. Raise it.".format(*QWEN_SIDES))
         address = urlsplit(self.url)
         on_this_machine = address.scheme == "http" and address.hostname in ("127.0.0.1", "::1", "localhost")
         is_safe = address.hostname and (address.scheme == "https" or on_this_machine)
@@ -317,5 +321,5 @@ class Config(Frozen):
         if self.dataset.format != "demo" and self.dataset.root is None:
             raise UserError(f"dataset={self.dataset.name} needs its folder. Add dataset.root=DIR.")
         if self.dataset.format == "demo" and self.dataset.root is not None:
-            raise UserError("dataset.root is set, but the demo draws its own images. Add dataset=coco, yolo or voc.")
+            raise UserError("dataset.root is set, but the demo draws its own images. Add dataset=coco, or your format.")
         return self

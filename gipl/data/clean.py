@@ -13,11 +13,27 @@ ROUNDING = 2
 
 def clean(split: Split, faults: list[UserError]) -> Split:
     """The split with true sizes and sound boxes, in file-name order. An image that cannot be read goes to `faults`."""
+    if not split.relative and _is_normalised(split):
+        faults.append(
+            UserError(
+                f"The boxes in {split.file} are normalised: they are fractions of the image, from 0 to 1, and this "
+                "format takes pixels. Multiply them by each image's width and height, or export the labels again."
+            )
+        )
     repairs: Counter[str] = Counter()
     images = []
     for image in with_sizes(sorted(split.images, key=lambda image: image.name), faults):
         images.append(clean_boxes(_in_pixels(image) if split.relative else image, repairs))
     return replace(split, images=tuple(images), relative=False, repairs=repairs)
+
+
+def _is_normalised(split: Split) -> bool:
+    """Whether most of its boxes, or many, lie within the first pixel. A stray click or two does not count."""
+    boxes = [box.xyxy for image in split.images for box in image.boxes]
+    tiny = sum(
+        0 < max(corners) <= 1.1 and any(value % 1 for value in corners) for corners in boxes if corners[2] <= 1.1
+    )
+    return tiny > min(len(boxes) / 2, 20)
 
 
 def _in_pixels(image: Image) -> Image:

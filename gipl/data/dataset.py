@@ -7,15 +7,18 @@ from functools import cache
 from pathlib import Path
 
 from gipl.config.schema import Config, DatasetConfig
+from gipl.data.classes import without_placeholders
 from gipl.data.clean import clean
 from gipl.data.demo import demo_root
 from gipl.data.finder import Finder
-from gipl.data.formats import carpk, coco, dior, dota, voc, yolo
-from gipl.data.formats.guess import guess_format
+from gipl.data.fingerprints import Fingerprints
+from gipl.data.formats import carpk, coco, cvat, dior, dota, labelme, voc, yolo
+from gipl.data.formats.guess import ARCHIVES, guess_format, unpack_first, unread_format
 from gipl.data.formats.source import Part, Source
+from gipl.data.holdout import hold_out
 from gipl.data.records import Dataset, squashed
-from gipl.data.shots import dice_for
-from gipl.data.tree import SPLITS, Tree
+from gipl.data.splits import SPLITS
+from gipl.data.tree import Tree
 from gipl.errors import UserError, listing, raise_faults
 from gipl.terminal import counted
 
@@ -24,6 +27,8 @@ READERS: dict[str, Callable[[Source], Dataset]] = {
     "coco": coco.read,
     "yolo": yolo.read,
     "voc": voc.read,
+    "labelme": labelme.read,
+    "cvat": cvat.read,
     "dota": dota.read,
     "dior": dior.read,
     "carpk": carpk.read,
@@ -35,7 +40,9 @@ def dataset_root(config: Config) -> Path:
     dataset, output = config.dataset, Path(config.output_dir).expanduser()
     if dataset.root is None:
         return demo_root(output)
-    root = Path(dataset.root).expanduser()
+    root = yaml.parent if (yaml := _named_yaml(dataset)) else Path(dataset.root).expanduser()
+    if root.is_file() and root.name.lower().endswith(ARCHIVES):
+        raise UserError(unpack_first(root))
     if dataset.source and not root.exists() and root.parent.is_dir():  # NEU-DET is NEUDET, and ArTaxOr is artaxor
         root = min((path for path in root.parent.iterdir() if squashed(path.name) == squashed(root.name)), default=root)
     if not root.is_dir():
@@ -49,8 +56,17 @@ def dataset_root(config: Config) -> Path:
     return root
 
 
+def _named_yaml(dataset: DatasetConfig) -> Path | None:
+    """`dataset.root` may name one of a YOLO folder's YAML files, to choose it."""
+    path = Path(dataset.root or "").expanduser()
+    return path if dataset.format == "yolo" and path.suffix.lower() in (".yaml", ".yml") and path.is_file() else None
+
+
 def dataset_name(dataset: DatasetConfig, root: Path) -> str:
-    return dataset.name if dataset.source or not dataset.root else root.resolve().name
+    if dataset.source or not dataset.root:
+        return dataset.name
+    yaml = _named_yaml(dataset)
+    return root.resolve().name + (f"-{yaml.stem}" if yaml and yaml.stem != "data" else "")
 
 
 def _expected(dataset: DatasetConfig) -> str:
@@ -62,14 +78,14 @@ def _expected(dataset: DatasetConfig) -> str:
     )
 
 
-def read_dataset(dataset: DatasetConfig, root: Path, shots: str | None) -> Dataset:
+def read_dataset(dataset: DatasetConfig, root: Path, shots: str | None, prints: Fingerprints | None = None) -> Dataset:
     """Files that are missing or broken end up in its `faults`. `shots` is a pattern for the K_shot files to read."""
     gc.disable()  # its passes over a million new records, none of them garbage, would take most of the time
     try:
         source = _source(dataset, root, shots)
-        found = _parse(dataset, source)
+        found = without_placeholders(_parse(dataset, source), source.notes)
         # A list of unlabelled images may name no categories, and its predictions still need ids.
-        ids = next(split.category_ids for split in found.splits.values() if split.category_ids)
+        ids = next((split.category_ids for split in found.splits.values() if split.category_ids), {})
         splits = {
             name: clean(replace(split, category_ids=split.category_ids or ids), source.faults)
             for name, split in found.splits.items()
@@ -81,8 +97,11 @@ def read_dataset(dataset: DatasetConfig, root: Path, shots: str | None) -> Datas
         for name, split in splits.items()
         for repair, count in split.repairs.items()
     ]
-    found = replace(found, splits=splits, notes=(*source.notes, *repairs), faults=tuple(source.faults))
-    return _hold_out(found, dataset) if dataset.holdout else found
+    faults = tuple({str(fault): fault for fault in source.faults}.values())
+    found = replace(found, splits=splits, notes=(*source.notes, *repairs), faults=faults)
+    if dataset.holdout and not faults:
+        return hold_out(found, dataset.holdout, dataset.holdout_seed, prints or Fingerprints())
+    return found
 
 
 def _source(dataset: DatasetConfig, root: Path, shots: str | None) -> Source:
@@ -104,11 +123,17 @@ def _source(dataset: DatasetConfig, root: Path, shots: str | None) -> Source:
     parts = []
     for split in SPLITS:
         labels, images = place(split), place(f"{split}_images")
-        if labels or images:
+        if labels and labels.suffix.lower() == ".txt" and not finder(images or root).named(labels.stem):
+            parts.append(Part(split, tree(root), finder(images or root), image_list=labels))
+        elif labels or images:
             parts.append(Part(split, tree(labels) if labels else None, finder(images or root)))
+    if dataset.format in ("coco", "cvat") and (listed := [part for part in parts if part.image_list]):
+        raise UserError(f"dataset.{listed[0].split} names a text file. Give the split's {dataset.format.upper()} file.")
     if parts and not any(part.labels for part in parts):
         raise UserError(f"dataset.{parts[0].split}_images is set, but no labels are. Add dataset.train=LABELS.")
-    return Source(tree(root), parts or [Part(None, tree(root), finder(root))], shots, dataset.version)
+    return Source(
+        tree(root), parts or [Part(None, tree(root), finder(root))], shots, dataset.version, _named_yaml(dataset)
+    )
 
 
 def _parse(dataset: DatasetConfig, source: Source) -> Dataset:
@@ -130,6 +155,8 @@ def _parse(dataset: DatasetConfig, source: Source) -> Dataset:
         raise UserError(f"{root} holds {guess.upper()} labels, and not {dataset.format.upper()}. Use {remedy}.")
     if found.classes:
         return found
+    if not guess and not found.splits and (unread := unread_format(source)):
+        raise UserError(unread)
     raise_faults(source.faults, most=len(source.faults))
     if found.splits:
         raise UserError(f"The label files in {root} name no class. Label a few objects, or list the classes.")
@@ -138,21 +165,3 @@ def _parse(dataset: DatasetConfig, source: Source) -> Dataset:
         f"{root} holds no {dataset.format.upper()} labels that go with its images. It holds:"
         f"{listing(source.tree.contents(), 12)}\n{remedy}"
     )
-
-
-def _hold_out(found: Dataset, dataset: DatasetConfig) -> Dataset:
-    """Move a share of the labelled train images to val. The run's seed has no part in it, so all seeds score alike."""
-    if "val" in found.splits:
-        raise UserError(f"{found.root} has a val split already. Remove dataset.holdout.")
-    train = found.splits.get("train")
-    labelled = [image for image in train.images if image.objects] if train else []
-    if not train or len(labelled) < 2:
-        raise UserError(f"dataset.holdout needs two labelled train images, and {found.root} has fewer. Remove it.")
-    labelled.sort(key=lambda image: dice_for(dataset.holdout_seed, "hold out", image).random())
-    held = {image.path for image in labelled[: min(max(1, round(dataset.holdout * len(labelled))), len(labelled) - 1)]}
-    parts = {
-        "train": replace(train, images=tuple(image for image in train.images if image.path not in held)),
-        "val": replace(train, images=tuple(image for image in train.images if image.path in held), repairs={}),
-    }
-    note = f"val is {counted(len(held), 'labelled image')} held out of train."
-    return replace(found, splits={**found.splits, **parts}, notes=(*found.notes, note))

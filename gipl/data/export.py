@@ -1,13 +1,14 @@
-"""Records as COCO files again, in the dataset's own ids."""
+"""Records as COCO files again."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from gipl.data.predicted import SIGNATURE
 from gipl.data.records import Box, Id, Images
 
 CategoryIds = Mapping[int, Id]
 
-INFO = {"description": "Written by gipl. Boxes that have a score are model-labelled."}
+INFO = {"description": f"{SIGNATURE} Boxes that have a score are model-labelled."}
 
 
 def xywh(box: Box) -> list[float]:
@@ -27,20 +28,26 @@ def coco_results(images: Images, category_ids: CategoryIds) -> list[dict[str, An
 def coco_file(images: Images, classes: Sequence[str], category_ids: CategoryIds) -> dict[str, Any]:
     """A whole file that a labelling tool can import.
 
-    Doubtful pseudo boxes go under `ignored_regions`, where no tool takes them for labels.
+    CVAT takes only whole numbers as ids, and no category 0. The dataset's own ids stay if they are such. Otherwise
+    they are numbered from 1, and kept as `original_id`. Doubtful pseudo boxes go under `ignored_regions`, where no tool
+    takes them for labels.
     """
+    labels = sorted(category_ids)
+    image_entries = _importable([image.id for image in images], least=0)
+    category_entries = dict(zip(labels, _importable([category_ids[label] for label in labels], least=1), strict=True))
     annotations: list[dict[str, Any]] = []
     doubtful: list[dict[str, Any]] = []
-    for image in images:
+    for image, entry in zip(images, image_entries, strict=True):
         for box in image.boxes:
             entries = doubtful if box.ignore and box.source == "pseudo" else annotations
             bbox = xywh(box)
             entries.append(
                 {
                     "id": len(entries) + 1,
-                    "image_id": image.id,
-                    "category_id": category_ids[box.label],
+                    "image_id": entry["id"],
+                    "category_id": category_entries[box.label]["id"],
                     "bbox": bbox,
+                    "segmentation": [],
                     "area": round(bbox[2] * bbox[3], 6),
                     "iscrowd": int(box.ignore),
                     "source": box.source,
@@ -49,11 +56,20 @@ def coco_file(images: Images, classes: Sequence[str], category_ids: CategoryIds)
             )
     return {
         "info": INFO,
-        "images": [{"id": i.id, "file_name": i.name, "width": i.width, "height": i.height} for i in images],
-        "categories": [{"id": id_, "name": classes[label]} for label, id_ in sorted(category_ids.items())],
+        "images": [
+            {**entry, "file_name": image.name, "width": image.width, "height": image.height}
+            for image, entry in zip(images, image_entries, strict=True)
+        ],
+        "categories": [{**entry, "name": classes[label]} for label, entry in category_entries.items()],
         "annotations": annotations,
         **({"ignored_regions": doubtful} if doubtful else {}),
     }
+
+
+def _importable(ids: Sequence[Id], least: int) -> list[dict[str, Id]]:
+    if all(isinstance(id_, int) and least <= id_ < 2**63 for id_ in ids):
+        return [{"id": id_} for id_ in ids]
+    return [{"id": number, "original_id": id_} for number, id_ in enumerate(ids, start=1)]
 
 
 def ids_for_all(classes: Sequence[str], category_ids: CategoryIds) -> dict[int, Id]:

@@ -6,11 +6,14 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
-from gipl.data.images import SUFFIXES
-from gipl.data.tree import IMAGE_WORDS, Tree, shared_start, split_named, words_in
+from gipl.data.images import COMMON_SUFFIXES, SUFFIXES
+from gipl.data.predicted import BOXES, ORIGINALS
+from gipl.data.splits import IMAGE_WORDS, split_word, words_in
+from gipl.data.tree import Tree, shared_start
 from gipl.errors import UserError
 
 FEW = 8
+UNREAD_SUFFIXES = (".jp2", ".jxl", ".pgm", ".ppm", ".exr", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw", ".psd")
 UPLOAD_PREFIX = re.compile(r"^(?!\d{8})[0-9a-f]{8}(-|__)")  # Label Studio's, before each file's name; not a date
 
 
@@ -22,18 +25,26 @@ def _stem(name: str) -> str:
     return name.rpartition(".")[0] if name.lower().endswith(SUFFIXES) else name
 
 
+def _is_common(path: Path) -> bool:
+    return path.name.lower().endswith(COMMON_SUFFIXES)
+
+
 class Finder:
     def __init__(self, tree: Tree) -> None:
-        self.tree, self.images = tree, tree.ending(*SUFFIXES)
+        self.tree, every = tree, tree.ending(*SUFFIXES)
+        # A phone's a.heic beside a.jpg is one photo, converted for a labelling tool.
+        common = {(path.parent, path.stem) for path in every if _is_common(path)}
+        self.images = [path for path in every if _is_common(path) or (path.parent, path.stem) not in common]
         self._by_name: dict[str, list[Path]] = defaultdict(list)  # with and without the ending
         self._by_folder: dict[int, dict[str, list[Path]]] = {}
         self._folders: dict[str, set[Path]] = defaultdict(set)  # those that hold images, by name
         self._won: dict[Path, set[Path]] = defaultdict(set)
         self._lost: dict[Path, set[Path]] = defaultdict(set)
-        for path in self.images:
+        for path in every:
             self._folders[path.parent.name].add(path.parent)
             for name in (path.name, _stem(path.name)):
                 self._by_name[_folded(name)].append(path)
+        self._unread = {_folded(key): path for path in tree.ending(*UNREAD_SUFFIXES) for key in (path.name, path.stem)}
         self.splits = {tree.split_of(path) for path in self.images}
 
     def image_folder(self, path: Path) -> tuple[str, ...]:
@@ -60,12 +71,18 @@ class Finder:
 
     def find(self, written: str, source: Path, split: str | None) -> Path:
         """The image that the file `source` of `split` calls `written`, which may be a path on another machine."""
+        if source.name == BOXES:  # `gipl predict` writes exact paths
+            for exact in (source.parent / ORIGINALS / written, source.parent / written):
+                if _exists(exact):
+                    return exact
         *folders, name = written.strip().replace("\\", "/").split("/")
         alike = self._narrowed(self.named(name), folders, source)
         found = [path for path in alike if self._may_be(path, folders, source, split)]
         if not found:
             if folders and _exists(outside := source.parent / "/".join([*folders, name])):
                 return outside
+            if unread := self._unread.get(_folded(name)):
+                raise UserError(f"{unread} is in an image format that is not read. Convert it to PNG, JPEG or TIFF.")
             other = f" ({alike[0]} has its name, but is in another folder)" if alike else ""
             raise UserError(
                 f"The image {written} of {source} is missing{other}. Restore it, or take it out of the labels."
@@ -79,7 +96,7 @@ class Finder:
         if split and split in self.splits and self.tree.split_of(path) not in (split, None):
             return False
         own = folders[-1] if folders else source.parent.name
-        has_folder = not split_named(own) and self._folders.get(own, set()) - (set() if folders else {source.parent})
+        has_folder = not split_word(own) and self._folders.get(own, set()) - (set() if folders else {source.parent})
         return not has_folder or own in path.parts
 
     def _best(self, found: list[Path], folders: list[str], name: str, source: Path, split: str | None) -> Path:
@@ -93,6 +110,7 @@ class Finder:
                 len(set(path.parts[:-1]) & set(source.parts[:-1])),
                 bool(self.image_folder(path)),
                 _stem(path.name) == _stem(name),
+                _is_common(path),
             )
 
         *others, best = sorted(found, key=fit)

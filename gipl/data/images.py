@@ -1,50 +1,93 @@
-"""The one image loader, shared by training, prediction and pictures."""
+"""The one image reader, shared by training, prediction and pictures. It turns any depth and layout into 8-bit RGB."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import PIL.Image
+from pi_heif import register_heif_opener
 from PIL import ExifTags, ImageOps
 
-from gipl.data.records import Image, Images
-from gipl.errors import UserError, raise_faults
-from gipl.terminal import track
+from gipl.data.records import Image
+from gipl.data.stretch import stretch
+from gipl.data.tiff import Raster, read_layout, read_raster
+from gipl.errors import UserError, first_line
 
 MAX_PIXELS = 500_000_000
-SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
-STRIP = 512  # rows
+MAX_BYTES = 4_000_000_000  # of all its bands, once decoded
+COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # which every labelling tool opens
+SUFFIXES = (*COMMON_SUFFIXES, ".jfif", ".jpe", ".gif", ".avif", ".heic", ".heif")
+FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "HEIF")
+TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
-PIL.Image.MAX_IMAGE_PIXELS = None  # aerial images pass Pillow's limit, so `_opened` holds ours
+PIL.Image.MAX_IMAGE_PIXELS = None  # aerial images pass Pillow's limit, so `read_header` holds ours
+register_heif_opener()
+
+
+class Header(NamedTuple):
+    """What a file says of itself, without its pixels being decoded."""
+
+    size: tuple[int, int]  # upright
+    stored_size: tuple[int, int]  # before the turn that EXIF asks for, where a labelling tool may have ignored that
+    orientation: int
+    bits: int
+    bands: int
+    pages: int  # or frames; only the first is read
+    decoder: str  # pillow, tiff or png
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[PIL.Image.Image]:
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with PIL.Image.open(path, formats=("JPEG", "PNG", "BMP", "TIFF", "WEBP")) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise UserError(f"{path} has over {MAX_PIXELS:,} pixels. Cut it into smaller images.")
-            yield file
+        yield
+    except UserError:
+        raise
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing. Restore it, or take it out of the labels.") from error
-    except (OSError, ValueError, SyntaxError) as error:
-        raise UserError(f"{path} cannot be read as an image ({error}). Replace or remove it.") from error
+    except Exception as error:  # on a damaged file, each codec raises errors of its own
+        raise UserError(f"{path} cannot be read as an image ({first_line(error)}). Replace or remove it.") from error
 
 
-def _is_turned(file: PIL.Image.Image) -> bool:
-    # The base class reads only the header, where PNG's own method would decode the pixels.
-    turned = PIL.Image.Image.getexif(file).get(ExifTags.Base.Orientation) in QUARTER_TURNS
-    return turned and file.format != "TIFF"  # Pillow turns a TIFF by itself
+def read_header(path: Path) -> Header:
+    with _reading(path), path.open("rb") as file:
+        header = _tiff_header(path) if file.read(4) in TIFF_STARTS else _pillow_header(path)
+    pixels = header.size[0] * header.size[1]
+    if pixels > MAX_PIXELS:
+        raise UserError(f"{path} has over {MAX_PIXELS:,} pixels. Cut it into smaller images.")
+    if pixels * header.bands * header.bits / 8 > MAX_BYTES:
+        raise UserError(f"{path} decodes to over {MAX_BYTES:,} bytes. Cut it up, or keep only three of its bands.")
+    return header
+
+
+def _upright(width: int, height: int, orientation: int) -> tuple[int, int]:
+    return (height, width) if orientation in QUARTER_TURNS else (width, height)
+
+
+def _tiff_header(path: Path) -> Header:
+    width, height, bands, bits, pages, orientation, for_pillow = read_layout(path)
+    size = _upright(width, height, orientation)  # every reader turns a TIFF, so its labels are upright too
+    return Header(size, size, orientation, bits, bands, pages, "pillow" if for_pillow else "tiff")
+
+
+def _pillow_header(path: Path) -> Header:
+    with PIL.Image.open(path, formats=FORMATS) as file:
+        # The base class reads only the header, where PNG's own method would decode the pixels.
+        orientation = PIL.Image.Image.getexif(file).get(ExifTags.Base.Orientation, 1)
+        is_deep = file.format == "PNG" and ";16" in str(file.tile[0].args)  # Pillow would keep only the high byte
+        pages = 1 if file.format == "MPO" else getattr(file, "n_frames", 1)  # a phone's JPEG holds its own depth map
+        bits, decoder = (16, "png") if is_deep else (8, "pillow")
+        return Header(
+            _upright(*file.size, orientation), file.size, orientation, bits, len(file.getbands()), pages, decoder
+        )
 
 
 def image_size(path: Path, declared: tuple[int, int] = (0, 0)) -> tuple[int, int]:
     """The size in which boxes are measured: upright by EXIF, unless the labels declare the stored orientation."""
-    with _opened(path) as file:
-        stored = file.size
-        upright = (file.height, file.width) if _is_turned(file) else stored
+    upright, stored = read_header(path)[:2]
     if 0 in declared:
         return upright
     if declared not in (upright, stored):
@@ -66,74 +109,56 @@ def with_sizes(images: Iterable[Image], faults: list[UserError]) -> Iterator[Ima
 
 
 def load_image(image: Image) -> PIL.Image.Image:
-    """8-bit RGB. Deeper images are stretched from their darkest to their brightest value; transparency is white.
+    """8-bit RGB. Deeper images are stretched, and transparency is white.
 
     One copy of an aerial image can take gigabytes, so none is made that can be avoided.
     """
-    with _opened(image.path) as picture:
-        labelled_as_stored = _is_turned(picture) and picture.size == (image.width, image.height) != picture.size[::-1]
-        picture.load()
-        if not labelled_as_stored:
+    header = read_header(image.path)
+    with _reading(image.path):
+        if header.decoder == "pillow":
+            picture = _decoded_by_pillow(image.path)
+        else:
+            picture = _as_picture(read_raster(image.path) if header.decoder == "tiff" else _deep_png(image.path))
+            picture.getexif()[ExifTags.Base.Orientation] = header.orientation
+        if not header.size != (image.width, image.height) == header.stored_size:  # unless it was labelled as stored
             ImageOps.exif_transpose(picture, in_place=True)
-    if picture.mode.startswith(("I", "F")):
-        picture = _stretched(picture)
+        return _on_white(picture)
+
+
+def _decoded_by_pillow(path: Path) -> PIL.Image.Image:
+    # Given a path, Pillow maps an uncompressed file into memory, and then garbles a TIFF that has to be turned.
+    with path.open("rb") as file:
+        picture = PIL.Image.open(file, formats=FORMATS)
+        picture.load()
+        picture.getexif()  # while the file is open
+    return picture
+
+
+def _deep_png(path: Path) -> Raster:
+    from imagecodecs import png_decode
+
+    pixels = np.atleast_3d(png_decode(path.read_bytes()))
+    if pixels.shape[2] in (2, 4):
+        return Raster(pixels[..., :-1], (pixels[..., -1] >> 8).astype(np.uint8))
+    return Raster(pixels)
+
+
+def _as_picture(raster: Raster) -> PIL.Image.Image:
+    colour = raster.colour if raster.colour.dtype == np.uint8 else stretch(raster.colour, raster.nodata)
+    picture = PIL.Image.fromarray(colour[..., 0] if colour.shape[2] == 1 else colour)
+    if raster.alpha is None:
+        return picture
+    if raster.premultiplied:
+        bands = (*picture.convert("RGB").split(), PIL.Image.fromarray(raster.alpha))
+        return PIL.Image.merge("RGBa", bands).convert("RGBA")
+    picture.putalpha(PIL.Image.fromarray(raster.alpha))
+    return picture
+
+
+def _on_white(picture: PIL.Image.Image) -> PIL.Image.Image:
     if picture.has_transparency_data:
         picture = picture if picture.mode == "RGBA" else picture.convert("RGBA")
         white = PIL.Image.new("RGB", picture.size, "white")
         white.paste(picture, mask=picture)
         return white
     return picture if picture.mode == "RGB" else picture.convert("RGB")
-
-
-def _stretched(picture: PIL.Image.Image) -> PIL.Image.Image:
-    def strips() -> Iterator[tuple[int, np.ndarray]]:
-        for top in range(0, picture.height, STRIP):
-            strip = picture.crop((0, top, picture.width, min(top + STRIP, picture.height)))
-            yield top, np.array(strip, dtype=np.float32)
-
-    ranges = [(found.min(), found.max()) for _, values in strips() if (found := values[np.isfinite(values)]).size]
-    low, high = (np.min(ranges), np.max(ranges)) if ranges else (0, 0)
-    grey = PIL.Image.new("L", picture.size)
-    for top, values in strips():
-        values = (np.where(np.isfinite(values), values, low) - low) * (255 / ((high - low) or 1))
-        grey.paste(PIL.Image.fromarray(values.round().astype(np.uint8)), (0, top))
-    return grey
-
-
-def undecodable(images: Sequence[Image]) -> dict[Path, UserError]:
-    """Decode every image once: only that finds a truncated one."""
-    faults = {}
-    for image in track(images, "Checking images"):
-        try:
-            with _opened(image.path) as file:
-                file.load()
-        except UserError as error:
-            faults[image.path] = error
-    return faults
-
-
-def check_images(images: Sequence[Image]) -> None:
-    raise_faults(list(undecodable(images).values()))
-
-
-def find_images(source: Path, skip: Path) -> Images:
-    """One image, or those in and below a folder but outside `skip`, numbered from 1 in file-name order."""
-    if not source.exists():
-        raise UserError(f"{source} does not exist. Give an image, or a folder of images.")
-    paths = {source.name: source}
-    if source.is_dir():
-        paths = {
-            path.relative_to(source).as_posix(): path
-            for path in source.rglob("*")
-            if path.suffix.lower() in SUFFIXES
-            and not any(part.startswith(".") for part in path.relative_to(source).parts)
-            and not path.is_dir()
-            and not path.parent.resolve().is_relative_to(skip.resolve())
-        }
-    if not paths:
-        raise UserError(f"{source} holds no images. These endings are read: {' '.join(SUFFIXES)}.")
-    faults: list[UserError] = []
-    named = (Image(number, name, paths[name], 0, 0) for number, name in enumerate(sorted(paths), start=1))
-    images = tuple(with_sizes(named, faults))
-    raise_faults(faults)
-    return images

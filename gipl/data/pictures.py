@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import PIL.Image
-from PIL import ImageDraw, ImageFont
+from PIL import ImageDraw
 
+from gipl.data.fonts import lettering
 from gipl.data.images import load_image
 from gipl.data.records import Box, Image, Images
 from gipl.files import whole
@@ -25,6 +26,11 @@ def class_colour(label: int) -> tuple[int, ...]:
     return tuple(round(255 * channel) for channel in colorsys.hsv_to_rgb(hue, 0.8, 1))
 
 
+def _shown(name: str) -> str:
+    """A long name loses its middle, since names often differ only at their ends."""
+    return name if len(name) <= 60 else f"{name[:35]}…{name[-24:]}"
+
+
 def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box, frames: bool) -> None:
     if box.ignore:
         draw.rectangle(corners, outline="black", width=3)
@@ -40,12 +46,13 @@ def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box, fram
 def _drawn(image: Image, size: tuple[int, int], frames: bool, captions: Sequence[str] | None = None) -> PIL.Image.Image:
     scale = min(size[0] / image.width, size[1] / image.height)
     picture = load_image(image).resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
-    draw, font = ImageDraw.Draw(picture), ImageFont.load_default(12)
+    draw = ImageDraw.Draw(picture)
     for box in sorted(image.boxes, key=lambda box: (not box.ignore, box.source == "given", box.score or 0)):
         corners = [value * scale for value in box.xyxy]
         _outline(draw, corners, box, frames)
         if captions:
-            place, text = (corners[0], max(0, corners[1] - 15)), f"{captions[box.label]} {box.score:.2f}"
+            name, font = lettering(_shown(captions[box.label]), 12)
+            place, text = (corners[0], max(0, corners[1] - 15)), f"{name} {box.score:.2f}"
             draw.text(place, text, class_colour(box.label), font, stroke_width=2, stroke_fill="black")
     return picture
 
@@ -60,13 +67,13 @@ def _legend(images: Images, classes: Sequence[str], title: str, frames: bool) ->
     if any(box.ignore for box in boxes):
         entries.append((Box(corners, 0, ignore=True), "left out of the loss"))
 
-    font = ImageFont.load_default(18)
     legend = PIL.Image.new("RGB", (SHEET_WIDTH, LEGEND_HEIGHT * (len(entries) + 1)), BACKGROUND)
     draw = ImageDraw.Draw(legend)
+    title, font = lettering(title, 18)
     draw.text((8, 8), title, "white", font)
     x, y = 14.0, LEGEND_HEIGHT
     for sample, text in entries:
-        text = " ".join(text.split())[:60]
+        text, font = lettering(_shown(text), 18)
         width = font.getlength(text) + 64
         if x + width > SHEET_WIDTH:
             x, y = 14.0, y + LEGEND_HEIGHT
@@ -91,9 +98,8 @@ def save_sheet(
     cell = SHEET_WIDTH // columns
     tiles = [_drawn(image, (cell - 4, min(cell, 1080)), frames) for image in shown]
     for tile, caption in zip(tiles, captions, strict=False):
-        ImageDraw.Draw(tile).text(
-            (6, 4), caption, "white", ImageFont.load_default(20), stroke_width=3, stroke_fill="black"
-        )
+        caption, font = lettering(caption, 20)
+        ImageDraw.Draw(tile).text((6, 4), caption, "white", font, stroke_width=3, stroke_fill="black")
     rows = [tiles[start : start + columns] for start in range(0, count, columns)]
     heights = [max(tile.height for tile in row) + 4 for row in rows]
     sheet = PIL.Image.new("RGB", (SHEET_WIDTH, legend.height + sum(heights)), BACKGROUND)

@@ -1,18 +1,21 @@
 """The labelled images on which a fine-tune chooses its checkpoint. They are neither learned from nor scored."""
 
 from gipl.config.schema import Config
+from gipl.data.fingerprints import Fingerprints
+from gipl.data.leaks import draw_apart
 from gipl.data.records import Dataset, Images, Split
-from gipl.data.shots import draw_apart
 from gipl.terminal import counted
 
 
-def draw_selection(config: Config, dataset: Dataset, support: Split, scored: Split) -> tuple[Images, list[str]]:
+def draw_selection(
+    config: Config, dataset: Dataset, support: Split, scored: Split, prints: Fingerprints
+) -> tuple[Images, list[str]]:
     """A seeded draw, and a note on it. Where the named split has no image to spare, the other one serves."""
     if not config.select.split:
         return (), []
     for name in dict.fromkeys([config.select.split, "train", "val"]):
         offered = [image for image in dataset.splits[name].images if image.objects] if name in dataset.splits else []
-        if images := draw_apart(offered, config.select.images, config.seed, "selection", support, scored):
+        if images := draw_apart(offered, config.select.images, config.seed, "selection", support, scored, prints):
             count = counted(len(images), f"more labelled {name} image")
             return images, [f"The fine-tune keeps its best checkpoint, as judged on {count}."]
     return (), ["No labelled image is left to choose a checkpoint on, so the fine-tune keeps its last."]

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
 
-from gipl.data.records import Box, Image, Images, Split
-from gipl.files import file_digest
+from gipl.data.records import Box, Image, Images
 
 
 def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, all_boxes: bool) -> Images:
@@ -39,17 +38,6 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
         for index, image in enumerate(images)
         if index in drawn
     )
-
-
-def draw_apart(offered: Sequence[Image], most: int, seed: int, purpose: str, support: Split, scored: Split) -> Images:
-    """A seeded draw of distinct images, none of which is learned from or scored on, under any name."""
-    taken = {file_digest(image.path) for image in (*support.images, *(scored.images if scored.labelled else ()))}
-    drawn: list[Image] = []
-    for image in sorted(offered, key=lambda image: dice_for(seed, purpose, image).random()):
-        if len(drawn) < most and (content := file_digest(image.path)) not in taken:
-            taken.add(content)
-            drawn.append(image)
-    return tuple(sorted(drawn, key=lambda image: image.name))
 
 
 def dice_for(seed: int, purpose: str, image: Image) -> random.Random:

@@ -3,19 +3,24 @@
 import math
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 
+import numpy as np
+
 from gipl.config.schema import Config
 from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.hidden import Hidden, hidden_boxes
+from gipl.data.leaks import check_apart, rest_apart, shared_with_train
 from gipl.data.pool import draw_pool, pool_on_offer
 from gipl.data.records import Dataset, Image, Images, Split
 from gipl.data.selection import draw_selection
 from gipl.data.shots import draw_shots
+from gipl.data.splits import SPLITS
 from gipl.data.tiles import Tile, Tiling, cut, windows
-from gipl.errors import UserError, listing, raise_faults
+from gipl.errors import UserError, raise_faults
 from gipl.files import digest, file_digest
 from gipl.terminal import counted
 
@@ -38,6 +43,8 @@ class Task:
     tiling: Tiling | None
     tile_store: Path
     digests: dict[Path, str]  # of each image's bytes
+    fingerprints: Fingerprints = field(compare=False)
+    near_duplicates: dict[str, int]  # for each held-out split, how many of its images have one in train
     sources: dict[str, str]  # a digest of all that the support set, and the pool, are drawn from
     notes: tuple[str, ...]  # what the user should know about this data
 
@@ -52,9 +59,9 @@ class Task:
     @cached_property
     def tiles(self) -> list[list[Tile]]:
         """Of each support image, and then of each in the pool. Without tiling, an image is its own one tile."""
+        prints = self.fingerprints.of(self.labelled_in_rounds)
         return [
-            cut(image, self.tiling, self.tile_store / f"{self.digests[image.path][:24]}-{image.width}")
-            for image in self.labelled_in_rounds
+            cut(image, self.tiling, self.tile_store / prints[image.path].pixels) for image in self.labelled_in_rounds
         ]
 
     @property
@@ -66,12 +73,28 @@ class Task:
         return tuple(tile.image for tiles in self.tiles[len(self.support.images) :] for tile in tiles)
 
     @cached_property
+    def relative_sides(self) -> np.ndarray:
+        """The size of each box, as a share of its image's or tile's. A size is the side of a square of equal area."""
+        tile = self.tiling.size**2 if self.tiling else math.inf
+        return np.sqrt(
+            [
+                (right - left) * (bottom - top) / min(tile, image.width * image.height)
+                for image in self.images
+                for left, top, right, bottom in (box.xyxy for box in image.boxes)
+            ]
+        )
+
+    @cached_property
     def scored_content(self) -> str:
         return digest([self.classes, self.content(self.scored.images)])
 
     def content(self, images: Images) -> str:
-        """A digest of bytes and boxes, with no id, name or path."""
-        return digest([[self.digests[image.path], image.width, _box_content(image)] for image in images])
+        """A digest of bytes and boxes, with no id, name or path.
+
+        Where the reader has to stretch an image or choose among its bands, the pixels that it made count too.
+        """
+        made = {path: [one.pixels] for path, one in self.fingerprints.of(images).items() if one.is_converted}
+        return digest([[self.digests[i.path], i.width, _box_content(i), *made.get(i.path, ())] for i in images])
 
 
 class Tasks:
@@ -79,6 +102,8 @@ class Tasks:
 
     def __init__(self) -> None:
         self._datasets: dict[object, Dataset] = {}
+        self._prints: dict[str, Fingerprints] = {}
+        self._shared: dict[int, tuple[dict[str, int], list[str]]] = {}
         self._sources: dict[int, str] = {}
         self._tasks: dict[object, Task] = {}
 
@@ -88,22 +113,43 @@ class Tasks:
             self._tasks[key] = self._load(config)
         return self._tasks[key]
 
-    def _load(self, config: Config) -> Task:
+    def fingerprints(self, config: Config) -> Fingerprints:
+        file = Path(config.output_dir).expanduser() / "stages" / "fingerprints.npz"
+        return self._prints.setdefault(config.output_dir, Fingerprints(file))
+
+    def dataset(self, config: Config, shots: str | None) -> Dataset:
+        """`shots` is a pattern for the K_shot files to read."""
         root, settings = dataset_root(config), config.dataset
-        if (key := (root, _shot_file(config), settings.model_dump_json(exclude=NOT_FOR_READING))) not in self._datasets:
-            self._datasets[key] = read_dataset(settings, root, _shot_file(config))
-        dataset = self._datasets[key]
+        key = (root, settings.model_dump_json(exclude=NOT_FOR_READING))
+        if (key, shots) not in self._datasets:
+            dataset = self._datasets[key, shots] = read_dataset(settings, root, shots, self.fingerprints(config))
+            if dataset.splits.keys() <= set(SPLITS):
+                self._datasets.setdefault((key, None), dataset)
+        return self._datasets[key, shots]
+
+    def _load(self, config: Config) -> Task:
+        settings, prints, dataset = config.dataset, self.fingerprints(config), self.dataset(config, _shot_file(config))
         raise_faults(dataset.faults)
 
         support = _support(dataset, config) if config.trains else None
         scored_name, scored = _scored(dataset, support, config.eval.split)
-        offered = pool_on_offer(config, dataset, support) if support else None
-        pool, pool_notes = draw_pool(config, offered, support, scored) if support and offered is not None else ((), [])
-        selection, selection_notes = draw_selection(config, dataset, support, scored) if support else ((), [])
+        if id(dataset) not in self._shared:
+            self._shared[id(dataset)] = shared_with_train(dataset, prints)
+        shared, shared_notes = self._shared[id(dataset)]
+        offered, pool, selection, drawn = Images(), Images(), Images(), list[str]()
+        if support and scored_name == "rest":
+            scored, drawn = rest_apart(scored, support, prints)
+        if support and settings.unlabelled and config.has_rounds:
+            offered, passed_over = pool_on_offer(config, dataset, support)
+            pool, notes = draw_pool(config, offered, support, scored, prints)
+            drawn += [*notes, *passed_over]
+        if support:
+            selection, notes = draw_selection(config, dataset, support, scored, prints)
+            drawn += notes if config.fine_tunes else ()
         support, room = support or replace(scored, images=()), _cap(dataset)
         overlap = (settings.tile or 0) // 5 if settings.tile_overlap is None else settings.tile_overlap
         task = Task(
-            name=dataset_name(settings, root),
+            name=dataset_name(settings, dataset.root),
             classes=dataset.classes,
             support=support,
             hidden=hidden_boxes(support.images, dataset.splits.get("train")),
@@ -116,18 +162,21 @@ class Tasks:
             tiling=Tiling(size=settings.tile, overlap=overlap) if settings.tile else None,
             tile_store=Path(config.output_dir).expanduser() / "stages" / "tiles",
             digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},
+            fingerprints=prints,
+            near_duplicates=shared,
             sources={
                 **({"train data": self._source(dataset, _shot_file(config) or "train")} if config.trains else {}),
                 **({"pool": _version(offered)} if offered else {}),
             },
             notes=(),
         )
+        prints.check(task.images)
         if scored_name not in ("support", "train"):
-            _check_apart(task)
+            check_apart(support, scored, scored_name, prints)
         largest = max((*selection, *scored.images), key=lambda image: image.width * image.height)
         windows(largest, task.tiling)  # it refuses too many
-        drawn = (*pool_notes, *(selection_notes if config.fine_tunes else ()))
-        return replace(task, notes=(*_notes(task, dataset, config), *drawn, *dataset.notes))
+        on_reading = (*dataset.notes, *shared_notes, *reading_notes(prints.of(task.images)))
+        return replace(task, notes=(*_notes(task, dataset, config), *drawn, *on_reading))
 
     def _source(self, dataset: Dataset, name: str) -> str:
         if (key := id(dataset.splits[name])) not in self._sources:
@@ -194,20 +243,6 @@ def _cap(dataset: Dataset) -> int:
     """Room for half as many detections again as the most crowded image has objects."""
     most = max(len(image.objects) for split in dataset.splits.values() for image in split.images)
     return max(MIN_CAP, 100 * math.ceil(1.5 * most / 100))
-
-
-def _check_apart(task: Task) -> None:
-    learned = {task.digests[image.path]: image.path for image in task.support.images}
-    shared = [
-        f"{learned[task.digests[image.path]]} and {image.path}"
-        for image in task.scored.images
-        if task.digests[image.path] in learned
-    ]
-    if shared:
-        raise UserError(
-            f"The same image is in the support set and in the {task.scored_name} split, which would inflate the score. "
-            f"Take it out of {task.support.file} or {task.scored.file}:{listing(shared)}"
-        )
 
 
 def _notes(task: Task, dataset: Dataset, config: Config) -> Iterator[str]:

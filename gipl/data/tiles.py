@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 
 from gipl.config.schema import Count, Frozen, Natural
 from gipl.data.images import load_image
@@ -85,12 +86,21 @@ def _around(box: np.ndarray, image: Image, size: int) -> Window:
 
 
 def save_tiles(image: Image, tiles: Sequence[Tile]) -> None:
-    """Write those that are not there yet. Training reads tiles in any order, and must not decode the image for each."""
-    if lacking := [tile for tile in tiles if not tile.image.path.is_file()]:
+    """Write those that are missing or damaged. Training must not have to decode the whole image for each tile."""
+    if lacking := [tile for tile in tiles if tile.image.path != image.path and not _is_intact(tile.image.path)]:
         picture = load_image(image)
         for tile in lacking:
             with whole(tile.image.path) as draft:
                 picture.crop(tile.window).save(draft, compress_level=1)
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        with PIL.Image.open(path, formats=["PNG"]) as file:
+            file.verify()  # by its checksums, without decoding it
+    except (OSError, SyntaxError, IndexError):
+        return False
+    return True
 
 
 def merge(image: Image, found: Sequence[tuple[Window, Sequence[Box]]]) -> tuple[Box, ...]:

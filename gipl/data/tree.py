@@ -1,43 +1,21 @@
 """The files under a dataset's folder, and the split that their folders' names point to."""
 
+import copy
 import os
-import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
+from gipl.data.predicted import made_folders
+from gipl.data.splits import SplitNames
 from gipl.errors import UserError
 
-SPLITS = ("train", "val", "test")
-SPLIT_WORDS = {
-    **dict.fromkeys(("train", "training", "trainval", "trainset"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "valset"), "val"),
-    **dict.fromkeys(("test", "testing", "testset"), "test"),
-}
-IMAGE_WORDS = ("images", "image", "imgs", "img", "jpegimages")
-PLAIN_WORDS = (*IMAGE_WORDS, "jpeg", "labels", "annotations", "data", "obj", "set", "dev")
 ULTRALYTICS_OUTPUT = {("runs", task) for task in ("detect", "segment", "obb", "pose")}  # predictions, not labels
 MAX_FILES = 2_000_000
 MAX_DEPTH = 16
 MAX_BYTES = {".json": 2_000_000_000, ".txt": 64_000_000, ".xml": 64_000_000}  # of a label file; any other, 1 MB
-
-
-@cache
-def words_in(name: str) -> tuple[str, ...]:
-    return tuple(word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name))
-
-
-@cache
-def split_named(*names: str) -> str | None:
-    """The split that a path's names stand for. The inner one counts, but `train` beats `test_tubes` anywhere."""
-    found = []
-    for depth, name in enumerate(names):
-        splits = {SPLIT_WORDS[word] for word in words_in(name) if word in SPLIT_WORDS}
-        if len(splits) == 1 or splits == {"train", "val"}:
-            found.append((set(words_in(name)) <= {*SPLIT_WORDS, *PLAIN_WORDS}, depth, min(splits)))
-    return max(found)[2] if found else None
 
 
 def shared_start(*paths: Sequence[str]) -> list[str]:
@@ -52,10 +30,11 @@ def within_limit(path: Path) -> Path:
 
 
 class Tree:
-    """A folder's files, without hidden ones; or one file."""
+    """A folder's files, without hidden ones and the outputs of prediction; or one file."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        self.skipped: list[Path] = []  # the folders that hold such outputs
         self.files = [root] if root.is_file() else []
         for path in self._walk(root, set(), 0) if root.is_dir() else ():
             self.files.append(path)
@@ -69,11 +48,13 @@ class Tree:
             return
         with os.scandir(folder) as scan:
             entries = sorted(scan, key=lambda entry: entry.name)
+        outputs = made_folders(folder, {entry.name for entry in entries}, is_root=not depth)
         for entry in entries:
             if entry.name.startswith(".") or entry.name in ("__MACOSX", "lost+found"):
                 continue
             if entry.is_dir():
-                if (folder.name, entry.name) in ULTRALYTICS_OUTPUT:
+                if (folder.name, entry.name) in ULTRALYTICS_OUTPUT or entry.name in outputs:
+                    self.skipped.append(folder / entry.name)
                     continue
                 yield from self._walk(folder / entry.name, above | {real}, depth + 1)
             elif entry.is_file() or entry.is_symlink():  # a broken link is reported as a missing file
@@ -87,7 +68,16 @@ class Tree:
         return path.parts[len(self.root.parts) : -1]
 
     def split_of(self, path: Path) -> str | None:
-        return split_named(*self.folders_of(path))
+        return self._split_names.split_of(*self.folders_of(path))
+
+    @cached_property
+    def _split_names(self) -> SplitNames:
+        return SplitNames(name for folders in set(map(self.folders_of, self.files)) for name in folders)
+
+    def without(self, paths: Collection[Path]) -> "Tree":
+        smaller = copy.copy(self)
+        smaller.files = [path for path in self.files if path not in paths]
+        return smaller
 
     def contents(self) -> list[str]:
         """A line for each folder, for a message about what was found."""

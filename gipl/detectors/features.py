@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from cachetools import LRUCache
-from safetensors import SafetensorError
-from safetensors.torch import load, save
 from torch import Tensor
 
-from gipl.files import remove_drafts, whole
+from gipl.detectors.tensor_files import Damaged, read_tensors, write_tensors
+from gipl.files import remove_drafts
 
 SPARE_DISK = 2_000_000_000  # bytes that the cache leaves free
 WRITES_BETWEEN_COUNTS = 50  # other processes fill the folder too
@@ -41,14 +40,13 @@ class FeatureCache:
         return features
 
     def _from_disk(self, path: Path, compute: Callable[[], Tensor]) -> Tensor:
-        with suppress(OSError, SafetensorError):
+        with suppress(OSError, Damaged):
             os.utime(path)
-            return load(path.read_bytes())["features"]
+            return read_tensors(path)[0]["features"]
         features = compute()
         with suppress(OSError):  # a run does not fail for want of a cache
             if self._reserve(path.parent, features.nbytes):
-                with whole(path) as draft:
-                    draft.write_bytes(save({"features": features}))
+                write_tensors(path, {"features": features})
                 remove_drafts(path)
         return features
 

@@ -15,6 +15,7 @@ from gipl.detectors import attention
 from gipl.detectors.base import Detector
 from gipl.detectors.few_rows import on_few_rows
 from gipl.detectors.hardware import Hardware
+from gipl.detectors.limits import fitted_prompts, patches_per_side
 from gipl.detectors.pretrained import load_network, load_tokenizer
 from gipl.detectors.set_loss import set_loss
 from gipl.detectors.sizes import extent
@@ -46,7 +47,7 @@ class OwlVit(Detector):
         self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.net.config.projection_dim))
         self._pretrained_text: Tensor | None = None
         patch = self.net.config.vision_config.patch_size
-        patches = max(1, round(spec.image_size / patch))
+        patches = patches_per_side(spec.image_size, patch)
         self.side = patches * patch
         self.candidate_count = patches**2
         self.box_bias = nn.Buffer(self.net.compute_box_bias(patches, patches), persistent=False)
@@ -115,12 +116,6 @@ def _tokenize(spec: ModelSpec, base: Pretrained, text_config: Any) -> dict[str, 
     if len(spec.prompts) != len(spec.classes):
         raise UserError("OWL-ViT needs a prompt for each class. Leave detector.prompt set.")
     tokenizer = load_tokenizer(CLIPTokenizer, base, text_config.vocab_size)
-    limit = text_config.max_position_embeddings
-    for name, prompt in zip(spec.classes, spec.prompts, strict=True):
-        if (length := len(tokenizer(prompt)["input_ids"])) > limit:
-            raise UserError(
-                f'The prompt for the class {name}, "{prompt}", is {length} tokens long, and OWL-ViT reads {limit}. '
-                "Give the class a shorter text in dataset.prompts or dataset.prompts_file."
-            )
-    tokens = tokenizer(list(spec.prompts), padding=True, return_tensors="pt")
+    limit, prompts = text_config.max_position_embeddings, list(fitted_prompts(base.path, spec.prompts))
+    tokens = tokenizer(prompts, padding=True, truncation=True, max_length=limit, return_tensors="pt")
     return {name: tokens[name] for name in ("input_ids", "attention_mask")}

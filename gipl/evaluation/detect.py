@@ -1,5 +1,6 @@
 """Prediction over many images."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -15,8 +16,13 @@ from gipl.detectors.views import resized
 from gipl.terminal import progress
 
 
-def detect(detector: Detector, images: Images, nms: float, max_detections: int, title: str) -> Images:
-    """The same images, with the detector's boxes in place of their own. Each is decoded once, whatever its tiles."""
+def detect(
+    detector: Detector, images: Images, nms: float, max_detections: int, title: str, min_score: float | None = None
+) -> Images:
+    """The same images, with the detector's boxes in place of their own. Each is decoded once, whatever its tiles.
+
+    An image gets its best `max_detections` boxes or, given a `min_score`, every box that reaches that, however many.
+    """
 
     def inputs(image: Image, grid: list[Window]) -> Iterator[Tensor]:
         picture = load_image(image)
@@ -24,13 +30,19 @@ def detect(detector: Detector, images: Images, nms: float, max_detections: int, 
             yield resized(picture if len(grid) == 1 else picture.crop(window), detector)
 
     def one(image: Image, grid: list[Window]) -> Image:
-        most, found = max_detections if len(grid) == 1 else min(max_detections, detector.candidate_count), []
+        limit, found = None if len(grid) == 1 else detector.candidate_count, []  # a tile holds no more objects
         for window in grid:
             left, top, right, bottom = window
-            found.append((window, detector.candidates(next(ready), right - left, bottom - top).detections(nms, most)))
+            candidates = detector.candidates(next(ready), right - left, bottom - top)
+            own = candidates.detections(nms, min(max_detections, limit or max_detections), always_from)
+            found.append((window, own[:limit]))
             advance()
-        return replace(image, boxes=merge(image, found)[:max_detections])
+        boxes = merge(image, found)
+        if min_score is None:
+            return replace(image, boxes=boxes[:max_detections])
+        return replace(image, boxes=tuple(box for box in boxes if (box.score or 0) >= min_score))
 
+    always_from = math.inf if min_score is None else min_score
     grids = [windows(image, detector.spec.tiling) for image in images]
     with progress(title, sum(map(len, grids))) as advance, ThreadPoolExecutor(1) as decoder:
         ready: Iterator[Tensor] = chain.from_iterable(map(inputs, images, grids))

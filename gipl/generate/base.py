@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import PIL.Image
 
-from gipl.config.schema import Config
+from gipl.config.schema import QWEN_SIDES, Config
 from gipl.data.records import Box, Image, Images
 from gipl.runs.orders import Order
 
@@ -34,6 +34,10 @@ class Generator(ABC):
 
 
 def size_like(source: Image, side: int) -> tuple[int, int]:
-    """The source's shape, with about the area of a square of this side, in multiples of 32."""
+    """The source's shape, with about the area of a square of this side, in multiples of 32.
+
+    The sides are rounded up, or down where that would pass the largest area that Qwen takes.
+    """
     shape = math.sqrt(min(4.0, max(0.25, source.width / source.height)))
-    return 32 * math.ceil(side * shape / 32), 32 * math.ceil(side / shape / 32)
+    up, down = ((32 * snap(side * shape / 32), 32 * snap(side / shape / 32)) for snap in (math.ceil, math.floor))
+    return up if math.prod(up) <= QWEN_SIDES[1] ** 2 else down

@@ -24,6 +24,7 @@ ROUTE = "/services/aigc/multimodal-generation/generation"
 SECONDS = 300  # for an answer
 ATTEMPTS, FIRST_WAIT, LONGEST_WAIT = 8, 2, 60  # rate limits clear within about a minute
 MOST_BYTES, MOST_PIXELS = 50_000_000, 4096**2
+MODERATION = ("DataInspectionFailed", "IPInfringementSuspect")
 KEPT = "The images bought so far are kept, and the same command goes on from them."
 
 
@@ -90,7 +91,7 @@ class Qwen(Generator):
         if not response.is_success:
             raise self._refusal(response.status_code, reply)
         self.charged += 1
-        order.note(request_id=str(reply.get("request_id")))
+        order.note(request_id=str(reply.get("request_id")), model=self.settings.model)
         try:
             link = next(
                 str(part["image"]) for part in reply["output"]["choices"][0]["message"]["content"] if "image" in part
@@ -125,7 +126,7 @@ class Qwen(Generator):
     def _refusal(self, status: int, reply: dict[str, Any]) -> Exception:
         code = str(reply.get("code", ""))
         said = f"{self.api.host} answered {status} {code[:60]}".strip()
-        if code == "DataInspectionFailed":
+        if code in MODERATION:
             return Declined("refused by moderation")
         if status == 401:
             return UserError(f"{said}. Check {KEY}. A key works in one region only, which generator.url names.")

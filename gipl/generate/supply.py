@@ -67,6 +67,7 @@ def generated_images(plan: Plan) -> Images:
         for order in track(orders, "Generating images"):
             _fill(order, generator, support)
     images = plan.supply.images() if plan.needs_images else ()
+    plan.task.fingerprints.check(images)
     if plan.needs_images and plan.supply.orders and not images:
         reasons = "; ".join(f"{count}: {why}" for why, count in Counter(plan.supply.gaps()).items())
         raise UserError(

@@ -114,7 +114,7 @@ def _models(cell: Sequence[Entry]) -> list[Entry]:
 
 
 def _gap(entry: Entry) -> str:
-    return "unscored" if entry.status.state == "finished" else entry.status.state
+    return "unscored" if entry.status.has_result else entry.status.state
 
 
 def _summary(found: Sequence[float | None], gaps: Sequence[str], signed: bool, digits: int) -> Summary:

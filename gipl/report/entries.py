@@ -10,7 +10,7 @@ from typing import Any
 from gipl.files import digest
 from gipl.runs.plan import Identity
 from gipl.runs.result import Result, read_result
-from gipl.runs.status import Status, statuses
+from gipl.runs.status import RESULT, Status, statuses
 from gipl.runs.study import Request, read_requests
 from gipl.terminal import counted
 
@@ -71,7 +71,7 @@ class Study:
 def read_study(output: Path) -> Study:
     requests = read_requests(output)
     found = statuses(dict.fromkeys(output / request.folder for request in requests))
-    results = {folder: read_result(folder) for folder, status in found.items() if status.state == "finished"}
+    results = {folder: read_result(folder) for folder in found if (folder / RESULT).is_file()}
     known = dict(pair for result in results.values() for pair in _measured(result))
     labels = _dataset_labels([request.identity for request in requests])
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from gipl.data.fonts import drawable
 from gipl.files import whole
 from gipl.report.cells import Summary
 
@@ -51,12 +52,13 @@ def save_chart(chart: Chart, png: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    # A dollar sign in a dataset's name is not mathematics, and a letter that the font lacks is no reason for a warning.
+    title, font = drawable(chart.title)
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings(action="ignore"):
         count = len(chart.panels)
         figure = Figure(figsize=(5.4 * count, 4.2))
         figure.subplots_adjust(left=0.12 / count, right=1 - 0.03 / count, bottom=0.2, top=0.89, wspace=0.2)
-        figure.suptitle(textwrap.fill(chart.title, 65 * count), fontsize=11, parse_math=False)
+        # A dollar sign in a dataset's name is not mathematics.
+        figure.suptitle(textwrap.fill(title, 65 * count), font=Path(font), fontsize=11, parse_math=False)
         for axes, panel in zip(figure.subplots(1, count, squeeze=False)[0], chart.panels, strict=True):
             axes.set(xscale="log", xlabel=chart.x_label, ylabel=panel.label)
             _draw(axes, panel)

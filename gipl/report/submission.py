@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gipl.errors import UserError, listing
-from gipl.files import whole
+from gipl.files import read_json, whole
 from gipl.report.cells import varying
 from gipl.report.challenge import DATASETS, NINE, place_of
 from gipl.report.entries import Entry, read_study
@@ -33,13 +33,15 @@ def submit(output: Path, out: Path, only: Sequence[str]) -> None:
             reasons[place] = "its runs did not predict on a test split without labels"
         elif any(_facts(entry).get(key) not in values for key, values in wanted.items()):
             reasons[place] = "--only leaves out its runs"
-        elif entry.status.state != "finished":
+        elif not (entry.status.has_result and (entry.folder / "predictions.json").is_file()):
             reasons[place] = f"its run is {entry.status.state}"
         else:
             candidates[place][entry.identity.model] = entry  # one model in two folders is one candidate
     if several := {place: list(runs.values()) for place, runs in candidates.items() if len(runs) > 1}:
         raise UserError(_choices(several))
 
+    for entry in (entry for runs in candidates.values() for entry in runs.values()):
+        read_json(entry.folder / "predictions.json")  # it refuses a damaged one
     for place, runs in candidates.items():
         for entry in runs.values():
             with whole(out / _file(place)) as draft:

@@ -1,7 +1,7 @@
 """Downloading weights into Hugging Face's cache. What is cached is used as it is, so a node needs no network."""
 
 from contextlib import nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from gipl.errors import UserError, first_line
@@ -10,6 +10,7 @@ from gipl.terminal import console, quiet_libraries, say
 
 HUB_FILE, WEB = "hf://", ("https://", "http://")
 MODEL_FILES = ["*.json", "*.txt", "*.safetensors"]  # never pickles
+SMALL_FILES = ["config.json", "tokenizer.json", "vocab.json", "merges.txt"]
 
 
 def from_hub(name: str, revision: str | None) -> tuple[Path, str]:
@@ -37,6 +38,23 @@ def from_hub(name: str, revision: str | None) -> tuple[Path, str]:
     except Exception as error:  # the hub's own errors, and those of whichever HTTP client it uses
         raise _failure(name, error) from error
     return path, path.parts[-1 - len(file)]
+
+
+@cache
+def small_files_from_hub(name: str) -> Path | None:
+    """The folder of the cached model or, failing that, of a copy of its `SMALL_FILES`. None without a network."""
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.constants import HF_ASSETS_CACHE
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    quiet_libraries()
+    apart = Path(HF_ASSETS_CACHE, "gipl", "configs")  # so that the model does not seem to be downloaded
+    with suppress(Exception), disable_progress_bars():  # fetching the weights themselves names any fault
+        for folder in (None, apart):
+            if isinstance(config := try_to_load_from_cache(name, "config.json", cache_dir=folder), str):
+                return Path(config).parent
+        return Path(snapshot_download(name, allow_patterns=SMALL_FILES, cache_dir=apart))
+    return None
 
 
 def from_web(address: str) -> Path:

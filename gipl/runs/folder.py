@@ -27,7 +27,6 @@ from gipl.stopping import Stopped
 from gipl.terminal import log, logging_to, progress_log, track
 
 LOG = "run.log"
-MODEL = "model"
 PREVIEWS = "previews"
 PREVIEW_SIZE = (960, 1600)
 
@@ -93,7 +92,7 @@ def export_labels(path: Path, images: Images, task: Task, title: str) -> None:
 
 def prepare_tiles(plan: Plan) -> None:
     """Write the tiles that the stages still to be trained will read."""
-    to_do = [stage for stage in plan.stages if not stage.folder_in(plan.store).is_dir()]
+    to_do = [stage for stage in plan.stages if not stage.is_done(plan.store)]
     labels_all = any(link.labellings for stage in to_do for link in stage.chain)
     if plan.task.tiling and to_do:
         for image, tiles in track(list(zip(plan.task.labelled_in_rounds, plan.task.tiles, strict=True)), "Tiling"):

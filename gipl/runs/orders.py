@@ -6,6 +6,7 @@ image that the user has deleted is known to have been made, and is not made agai
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
@@ -13,7 +14,9 @@ from typing import Literal
 from pydantic import ValidationError
 
 from gipl.config.schema import Config, Frozen
-from gipl.data.images import find_images, image_size
+from gipl.data.image_folders import all_images
+from gipl.data.images import image_size
+from gipl.data.leaks import Leak, near_duplicates
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Box, Image, Images
 from gipl.data.task import Task
@@ -21,6 +24,8 @@ from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, read_json, write_json
 
 COMPOSE_VERSION = 2  # raise it when the scenes change
+# Records without a `model` were bought under the alias, which stood for this snapshot.
+ALIASES = {"qwen-image-2.0-pro-2026-03-03": "qwen-image-2.0-pro"}
 
 
 class Record(Frozen):
@@ -28,6 +33,7 @@ class Record(Frozen):
     source: str  # the name of the image that it varies
     prompt: str | None
     seed: int
+    model: str | None = None  # that it was bought from
     request_id: str | None = None
     link: str | None = None  # to an image that is paid for, until it is saved
     digest: str | None = None  # of the saved file
@@ -43,9 +49,14 @@ class Order:
     seed: int
 
     @property
+    def is_recorded(self) -> bool:
+        return self.path.with_suffix(".json").is_file()
+
+    @property
     def record(self) -> Record:
-        if not (path := self.path.with_suffix(".json")).is_file():
+        if not self.is_recorded:
             return Record(source=self.source.name, prompt=self.prompt, seed=self.seed)
+        path = self.path.with_suffix(".json")
         try:
             return Record.model_validate(read_json(path))
         except (UserError, ValidationError) as error:
@@ -109,21 +120,35 @@ def supply_for(config: Config, task: Task) -> Supply:
     if generator.folder:
         return Supply(own=_own_images(Path(generator.folder).expanduser(), Path(config.output_dir).expanduser(), task))
     sources, store = sources_of(task), Path(generator.store or Path(config.output_dir, "generated")).expanduser()
-    # A tile's path holds its image's digest and its window.
-    contents = [task.digests.get(source.path) or source.path.parts[-2:] for source in sources]
+    contents = list(_contents(task))
     words = class_prompts(task.classes, config.dataset, "{}") if generator.reads_prompts else ()
     scenes = digest([COMPOSE_VERSION, task.content(task.support.images), contents, config.detector.flips, config.seed])
+
+    def order_for(asked: object, source: Image, prompt: str | None) -> Order:
+        path = store / generator.name / f"{digest(asked)}.{'png' if words else 'jpg'}"
+        return Order(path, source, prompt, int(path.stem, 16) % 2**31)
+
     orders: dict[Path, Order] = {}
     for source, content in zip(sources, contents, strict=True):
         prompt = _prompt(config, [words[box.label] for box in source.objects]) if words else None
         # What a model makes depends on no seed, draw or detector, so that a whole study can share it.
         steps = generator.steps if generator.name == "diffusers" else None
-        asked = [generator.model, generator.size, steps, prompt] if words else scenes
+        how, alias = [generator.size, steps, prompt], ALIASES.get(str(generator.model))
         for number in range(max(generator.per_image, math.ceil(generator.min_images / len(sources)))):
-            key = digest([asked, content, number])
-            path = store / generator.name / f"{key}.{'png' if words else 'jpg'}"
-            orders[path] = Order(path, source, prompt, int(key, 16) % 2**31)
+            order = order_for([[generator.model, *how] if words else scenes, content, number], source, prompt)
+            if alias and not order.is_recorded:
+                earlier = order_for([[alias, *how], content, number], source, prompt)
+                order = earlier if earlier.is_recorded and not earlier.record.model else order
+            orders[order.path] = order
     return Supply(tuple(orders.values()))
+
+
+def _contents(task: Task) -> Iterator[object]:
+    """What stands for each source in a key: its file's digest or, for a tile, that of its image with its window."""
+    for image, tiles in zip(task.support.images, task.tiles, strict=False):
+        content = task.digests[image.path]
+        for tile in (tile.image for tile in tiles if tile.image.objects):
+            yield content if tile.path == image.path else [f"{content[:24]}-{image.width}", tile.path.name]
 
 
 def _prompt(config: Config, classes: list[str]) -> str:
@@ -132,11 +157,12 @@ def _prompt(config: Config, classes: list[str]) -> str:
 
 
 def _own_images(folder: Path, output: Path, task: Task) -> Images:
-    images = find_images(folder, skip=output / "stages")
-    held_out = {task.digests[image.path] for image in (*task.selection, *task.scored.images) if image.objects}
-    if leaks := [image.path for image in images if file_digest(image.path) in held_out]:
-        raise UserError(
-            f"generator.folder holds images that the run is scored on, which would inflate the score. "
-            f"Take them out:{listing(leaks)}"
+    images = all_images(folder, skip=output / "stages").images
+    task.fingerprints.check(images)
+    held_out = [image for image in (*task.selection, *task.scored.images) if image.objects]
+    if leaks := near_duplicates(images, held_out, task.fingerprints):
+        raise Leak(
+            "generator.folder holds images that the run is scored on, or near-duplicates of them, which would inflate "
+            f"the score. Take them out:{listing(list(leaks))}"
         )
     return images

@@ -10,7 +10,14 @@ from gipl.runs.study import read_requests
 from gipl.terminal import counted, say
 
 JOBS = "slurm"  # the folder for job scripts and their output
-STYLES = {"finished": "green", "running": "cyan", "queued": None, "missing": "yellow", "failed": "red"}
+STYLES = {
+    "finished": "green",
+    "running": "cyan",
+    "queued": None,
+    "missing": "yellow",
+    "incomplete": "yellow",
+    "failed": "red",
+}
 
 
 def show_status(output: Path) -> None:

@@ -54,6 +54,11 @@ class Plan:
     baselines: dict[str, Stage | None]
     plain: Stage | None  # the plain fine-tune, whether or not this run needs it
     supply: Supply = field(default_factory=Supply)
+    advice: tuple[str, ...] = ()  # on how the detector suits the data
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return *self.task.notes, *self.advice
 
     @property
     def chain(self) -> tuple[Stage, ...]:
@@ -73,7 +78,7 @@ class Plan:
     @property
     def needs_images(self) -> bool:
         """Whether its generative stage is still to do. A finished one holds its images itself."""
-        return self.generative is not None and not self.generative.folder_in(self.store).is_dir()
+        return self.generative is not None and not self.generative.is_done(self.store)
 
     @property
     def store(self) -> Path:

@@ -11,7 +11,7 @@ import psutil
 from gipl.errors import UserError
 from gipl.files import read_json, write_json
 from gipl.runs.plan import Plan
-from gipl.runs.status import RESULT, is_finished
+from gipl.runs.status import RESULT
 
 FORMAT_VERSION = 1
 PACKAGES = ("gipl", "torch", "torchvision", "pytorch-lightning", "transformers", "peft", "pycocotools")
@@ -41,13 +41,13 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
             "selection_images": len(task.selection) if any(stage.selection for stage in plan.chain) else 0,
             "scored_split": task.scored_name,
             "scored_images": len(task.scored.images),
-            "notes": task.notes,
+            "near_duplicates": task.near_duplicates,
+            "notes": plan.notes,
         },
         "peak_memory_mb": round(_peak_memory() / 2**20),
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in PACKAGES}},
     }
-    if not is_finished(plan.folder):  # where locks fail, another process may have done the same run
-        write_json(plan.folder / RESULT, result, indent=2)
+    write_json(plan.folder / RESULT, result, indent=2)
     return read_result(plan.folder)
 
 

@@ -6,6 +6,7 @@ from typing import Literal
 from gipl.config.schema import Augment, Count, Device, Flip, Fraction, Frozen, Option, Part, Positive, Precision, Target
 from gipl.data.tiles import Tiling
 from gipl.files import digest
+from gipl.runs.checksums import damaged_files
 
 # Raise it with any change to the code that changes weights, labels or predictions.
 RESULTS_VERSION = 2
@@ -109,6 +110,10 @@ class Stage(Frozen):
 
     def folder_in(self, store: Path) -> Path:
         return store / f"{self.name}-{self.key}"
+
+    def is_done(self, store: Path) -> bool:
+        """Whether its folder is there, with every file as it was written."""
+        return not damaged_files(self.folder_in(store))
 
     def checkpoint_in(self, store: Path) -> Path:
         return self.folder_in(store).with_suffix(".checkpoint")

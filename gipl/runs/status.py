@@ -15,16 +15,18 @@ import psutil
 from pydantic import ValidationError
 
 from gipl.config.schema import Frozen
+from gipl.errors import UserError
 from gipl.files import write_json
+from gipl.runs.card import CARD, MODEL, is_intact, read_card
 
-RESULT = "result.json"  # written last, so a run that has one is finished
+RESULT = "result.json"  # written last
 STATUS = "status.json"
 HEARTBEAT = 30  # seconds between touches of the file
 SILENCE = 300  # seconds without one, after which a process on another machine counts as dead
 # A job that SLURM shows as COMPLETED has a result, though a network file system may not show it yet.
 ENDED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 
-State = Literal["queued", "running", "finished", "failed", "missing"]
+State = Literal["queued", "running", "finished", "incomplete", "failed", "missing"]
 
 
 class Process(Frozen):
@@ -50,9 +52,28 @@ class Status(Frozen):
     def active(self) -> bool:
         return self.state in ("queued", "running")
 
+    @property
+    def has_result(self) -> bool:
+        return self.state in ("finished", "incomplete")
+
+
+def _lacking(folder: Path) -> list[str]:
+    """The files of the run's model and predictions that are gone or empty."""
+    try:
+        names = [*(f"{MODEL}/{name}" for name in read_card(folder / MODEL).tensors), "predictions.json"]
+    except (UserError, OSError):
+        return [f"{MODEL}/{CARD}"]
+    return [name for name in names if not (folder / name).is_file() or not (folder / name).stat().st_size]
+
 
 def is_finished(folder: Path) -> bool:
-    return (folder / RESULT).is_file()
+    """It only looks for the files, and so is quick enough to poll."""
+    return (folder / RESULT).is_file() and not _lacking(folder)
+
+
+def is_verified(folder: Path) -> bool:
+    """Whether the run is finished, and its model undamaged. This reads all of the model."""
+    return is_finished(folder) and is_intact(folder / MODEL)
 
 
 def this_process() -> Process:
@@ -93,11 +114,17 @@ def stated_in(folder: Path) -> Status | None:
 
 
 def stated(folder: Path) -> Status:
-    """What the run says of itself, except that its result alone tells whether it has finished."""
+    """What the run says of itself, except that its files alone tell whether it has finished."""
     status = stated_in(folder)
     if is_finished(folder):
         return Status(state="finished")
-    return status if status and status.state != "finished" else Status(state="missing")
+    if status and status.state != "finished":
+        return status
+    if (folder / RESULT).is_file():
+        return Status(
+            state="incomplete", progress=f"It has lost {', '.join(_lacking(folder))}. The same command restores it."
+        )
+    return Status(state="missing")
 
 
 def statuses(folders: Iterable[Path]) -> dict[Path, Status]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gipl.runs.plan import Plan
 from gipl.runs.result import Result, read_result
-from gipl.runs.status import is_finished
+from gipl.runs.status import is_finished, is_verified
 from gipl.terminal import command, counted, say, show_table
 
 BRANCHES = {
@@ -30,28 +30,26 @@ def show_plan(plan: Plan) -> None:
         f"{plan.config.detector.name} {learns}predicts {counted(len(task.classes), 'class')} "
         f"on {counted(len(task.scored.images), task.scored_name + ' image')}."
     )
-    for note in task.notes:
+    for note in plan.notes:
         say(note, "yellow")
 
 
 def show_dry_run(runs: Sequence[Plan], combinations: int) -> None:
-    waiting = [plan for plan in runs if not is_finished(plan.folder)]
+    waiting = [plan for plan in runs if not is_verified(plan.folder)]
     users = Counter(stage.folder_in(plan.store) for plan in waiting for stage in plan.stages)
     to_do = {}
     for plan in runs:
         show_plan(plan)
-        if is_finished(plan.folder):
+        if is_verified(plan.folder):
             say("Finished already.")
             continue
         for stage in plan.stages:
-            folder = stage.folder_in(plan.store)
+            folder, is_done = stage.folder_in(plan.store), stage.is_done(plan.store)
             rounds = f"{counted(stage.labellings, 'round' if stage.rounds else 'pass')} of " if stage.labellings else ""
-            state = (
-                "done already" if folder.is_dir() else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
-            )
+            state = "done already" if is_done else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
             shared = f", shared by {users[folder]} runs" if users[folder] > 1 else ""
             say(f"  {stage.name:<10} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}{shared}")
-            if not folder.is_dir():
+            if not is_done:
                 to_do[folder] = stage.steps
         say(f"  predict into {plan.folder}")
     asked = f" for {combinations} combinations of settings" if combinations > len(runs) else ""
@@ -110,7 +108,7 @@ def show_next(plan: Plan) -> None:
     say("\nNext, find objects in a folder of images:")
     say("  " + command(*gipl, "predict", plan.folder, images, "--out", "predictions"), "bold")
     if plan.config.dataset.format == "demo":
-        say("Or train on your own dataset, which may also be yolo or voc:")
+        say("Or train on your own dataset, which may also be yolo, voc, labelme or cvat:")
         say("  " + command(*gipl, "train", "dataset=coco", "dataset.root=DIR"), "bold")
 
 

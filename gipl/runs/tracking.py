@@ -3,8 +3,9 @@
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from gipl.runs.result import Result
 from gipl.terminal import say
 
 RECEIPT = "wandb.json"
+OFFLINE_MODES = ("offline", "dryrun", "disabled")
 IMAGES = 8  # of each round's labels, and of the predictions
 SIDE = 1024
 SECONDS_TO_FINISH = 60  # less than a job's warning of its time limit
@@ -36,10 +38,12 @@ def import_wandb() -> Any:
 
 def check_key(logger: LoggerConfig) -> None:
     """W&B itself would complain only once the job has left the queue."""
-    if logger.offline or os.environ.get("WANDB_MODE") in ("offline", "dryrun", "disabled"):
+    if logger.offline or os.environ.get("WANDB_MODE") in OFFLINE_MODES:
         return
     remedy = "Run `wandb login`, or keep the logs for later with WANDB_MODE=offline."
     try:
+        if import_wandb().setup().settings.mode in OFFLINE_MODES:  # as `wandb offline` sets it, in a settings file
+            return
         logged_in = import_wandb().login(verify=True, prompt=False)
     except Exception as error:  # W&B's own errors, and those of its HTTP client
         raise UserError(f"W&B cannot be used: {cause(error)} {remedy}") from error
@@ -89,8 +93,9 @@ def _destination(plan: Plan) -> dict[str, str | None]:
 def is_unsent(plan: Plan) -> bool:
     if plan.config.logger.name != "wandb":
         return False
-    receipt = plan.folder / RECEIPT
-    return not receipt.is_file() or read_json(receipt)["to"] != _destination(plan)
+    with suppress(FileNotFoundError, UserError, TypeError, KeyError):  # a damaged receipt is as good as none
+        return read_json(plan.folder / RECEIPT)["to"] != _destination(plan)
+    return True
 
 
 class Tracker:
@@ -113,7 +118,7 @@ class Tracker:
     def __exit__(self, *_: object) -> None:
         self._give_up()
 
-    def curve(self, points: Sequence[Point]) -> None:
+    def curve(self, points: Iterable[Point]) -> None:
         with self._guarded():
             for point in points if self.run else ():
                 self.step += 1
@@ -129,7 +134,9 @@ class Tracker:
                 self.run.log({"generated": import_wandb().Image(str(sheet))})
             for entry in result["rounds"]:
                 labels = read_json(folder / "labels" / f"round_{entry['round']}.json")
-                pictures = _overlays(task.labelled_in_rounds, labels["annotations"], labels["categories"])
+                listed = zip(task.labelled_in_rounds, labels["images"], strict=True)
+                images = [replace(image, id=written["id"]) for image, written in listed]
+                pictures = _overlays(images, labels["annotations"], labels["categories"])
                 names = ("pseudo_boxes", "ignored_regions", "precision", "recall")
                 counts = {f"rounds/{name}": entry[name] for name in names if entry.get(name) is not None}
                 self.run.log({"round": entry["round"], **counts, "labels": pictures})

@@ -6,7 +6,7 @@ from pathlib import Path
 from gipl.config.schema import Frozen
 from gipl.errors import UserError
 from gipl.files import digest, file_digest
-from gipl.runs.downloads import HUB_FILE, MODEL_FILES, WEB, from_hub, from_web
+from gipl.runs.downloads import HUB_FILE, MODEL_FILES, WEB, from_hub, from_web, small_files_from_hub
 
 VOCABULARY = "vocab.txt"  # beside a checkpoint, it takes the place of `detector.vocabulary`
 
@@ -51,6 +51,13 @@ def weights_key(weights: str) -> str:
     return digest([_content(path, pattern) for pattern in MODEL_FILES])
 
 
+def small_files(weights: str) -> Path | None:
+    """A folder with the config and tokenizer of these weights, if they have such files and those can be had."""
+    if path := _on_disk(weights):
+        return path if path.is_dir() else None
+    return None if weights.startswith((HUB_FILE, *WEB)) else small_files_from_hub(weights)
+
+
 def fetch(weights: str, vocabulary: str | None = None, revision: str | None = None) -> Pretrained:
     path, revision = _locate(weights, revision)
     if path.is_dir() and not ((path / "config.json").is_file() and any(path.glob("*.safetensors"))):
@@ -58,6 +65,8 @@ def fetch(weights: str, vocabulary: str | None = None, revision: str | None = No
             f"The weights {weights} lack config.json or a .safetensors file. Give a folder from transformers' "
             f"save_pretrained or, for a detector that comes as one checkpoint, that file or {HUB_FILE}OWNER/NAME/FILE."
         )
+    for file in path.glob("*.safetensors") if path.is_dir() else [path]:
+        _check_download(file)
     identity = BaseIdentity(
         weights=str(_on_disk(weights) or weights),
         revision=revision,
@@ -65,6 +74,13 @@ def fetch(weights: str, vocabulary: str | None = None, revision: str | None = No
         vocabulary=vocabulary,
     )
     return Pretrained(path, identity, _vocabulary(vocabulary, path) if vocabulary else None)
+
+
+def _check_download(file: Path) -> None:
+    """Hugging Face's cache names a large file by its SHA-256."""
+    blob = file.resolve()
+    if blob.parent.name == "blobs" and len(blob.name) == 64 and file_digest(file) != blob.name:
+        raise UserError(f"The downloaded weights {file} are damaged. Delete {blob}, and they are downloaded again.")
 
 
 def _locate(weights: str, revision: str | None = None) -> tuple[Path, str | None]:

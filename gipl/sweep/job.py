@@ -10,12 +10,13 @@ from submitit.core.utils import UncompletedJobError
 from submitit.helpers import Checkpointable
 
 from gipl import experiment
+from gipl.advice import plan_with_advice
 from gipl.config.schema import Config
 from gipl.data.task import Tasks
 from gipl.errors import UserError
 from gipl.runs.folder import reason_for
 from gipl.runs.locks import claim
-from gipl.runs.plan import Plan, plan_run
+from gipl.runs.plan import Plan
 from gipl.runs.status import Job, Status, heartbeat, our_job, write_status
 from gipl.runs.summary import show_result
 from gipl.stopping import Stopped, stopped_by
@@ -53,7 +54,7 @@ class RunJob(Checkpointable):
 
     def _run(self, job: Job) -> None:
         config = Config.model_validate(self.settings)
-        plan = plan_run(config, Tasks().load(config))
+        plan = plan_with_advice(config, Tasks().load(config))
         if plan.folder != self.folder:
             raise UserError("Its data, its weights or gipl itself changed while it was queued. Submit it again.")
         with claim(plan.folder, PATIENCE):

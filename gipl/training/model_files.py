@@ -13,7 +13,7 @@ from gipl.detectors.frozen import pack_frozen_layers
 from gipl.detectors.hardware import choose_hardware
 from gipl.errors import UserError, listing
 from gipl.files import share, whole
-from gipl.runs.card import CARD, EARLIER, TENSORS, ModelCard, Output, read_card, write_card
+from gipl.runs.card import CARD, EARLIER, TENSORS, ModelCard, Output, check_tensors, read_card, write_card
 from gipl.runs.specs import Cache, Compute, ModelSpec
 from gipl.runs.weights import Pretrained
 from gipl.terminal import quiet_libraries
@@ -67,6 +67,7 @@ def _apply(detector: Detector, folder: Path) -> None:
     ]
     if faults:
         raise UserError(f"{path} does not fit the model in {CARD}. Copy both from the same run.{listing(faults, 5)}")
+    check_tensors(folder)
     with torch.no_grad():
         for name, tensor in tensors.items():
             parameters[name].copy_(tensor)

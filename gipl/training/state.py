@@ -6,12 +6,10 @@ from pathlib import Path
 
 import torch
 from pydantic import TypeAdapter
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
+from gipl.detectors.tensor_files import Damaged, read_tensors, write_tensors
 from gipl.detectors.tensors import Candidates
-from gipl.files import whole
 from gipl.runs.curves import Point
 from gipl.runs.labels import Labels
 from gipl.terminal import say
@@ -44,21 +42,20 @@ def write_checkpoint(path: Path, state: StageState, learned: dict[str, Tensor]) 
     for index, anchor in enumerate(state.anchors):
         tensors[f"boxes/{index}"], tensors[f"scores/{index}"] = anchor.boxes, anchor.scores
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    with suppress(FileNotFoundError), whole(path) as draft:  # a process that finishes the stage first removes drafts
-        draft.write_bytes(save(tensors, {"state": header}))
+    with suppress(FileNotFoundError):  # a process that finishes the stage first removes drafts
+        write_tensors(path, tensors, header)
 
 
 def read_checkpoint(path: Path) -> StageState:
     """The state in the checkpoint or, without one, that of a stage not yet begun."""
     try:
-        with safe_open(path, "pt") as file:
-            curve, labels, verdicts, judged = _HEADER.validate_json(file.metadata()["state"])
-            tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118  # not a dict
+        tensors, header = read_tensors(path)
     except FileNotFoundError:
         return StageState()
-    except (SafetensorError, ValueError):
+    except Damaged:
         say(f"The checkpoint {path} is damaged, so its stage starts again.", "yellow")
         return StageState()
+    curve, labels, verdicts, judged = _HEADER.validate_json(header)
     anchors: list[Candidates] = []
     while (boxes := tensors.pop(f"boxes/{len(anchors)}", None)) is not None:
         anchors.append(Candidates(boxes, tensors.pop(f"scores/{len(anchors)}"), torch.empty(len(boxes), 0)))

@@ -1,12 +1,11 @@
 """CARPK: a text file for each image, with two corners of each car."""
 
-from dataclasses import replace
 from pathlib import Path
 
-from gipl.data.finder import Finder
 from gipl.data.formats.lines import numbers, parse_lines
-from gipl.data.formats.per_image import Format, Labels, Object, image_sets, label_files, read_per_image
-from gipl.data.formats.source import Part, Source
+from gipl.data.formats.membership import image_sets
+from gipl.data.formats.per_image import Format, Labels, Object, label_files, read_per_image
+from gipl.data.formats.source import Source
 from gipl.data.records import Dataset
 from gipl.data.tree import Tree
 
@@ -15,8 +14,7 @@ def read(source: Source) -> Dataset:
     # The download holds a second dataset, PUCPR+, beside it.
     kits = {folder for path in source.tree.files for folder in path.parents if folder.name == "CARPK_devkit"}
     if len(kits) == 1 and not source.parts[0].split:
-        tree = Tree(kits.pop())
-        source = replace(source, tree=tree, parts=[Part(None, tree, Finder(tree))])
+        source = source.within(Tree(kits.pop()))
     return read_per_image(source, Format(label_files, parse, lambda _: ["car"], image_sets))
 
 

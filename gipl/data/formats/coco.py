@@ -2,25 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pycocotools import mask
+from pydantic import BeforeValidator, TypeAdapter
 from pydantic.dataclasses import dataclass
 
+from gipl.data.classes import join_spellings
 from gipl.data.finder import Finder
-from gipl.data.formats.coco_files import choose_files
-from gipl.data.formats.source import Part, Source
+from gipl.data.formats.coco_files import choose_files, is_shot_file
+from gipl.data.formats.json_file import LENIENT, ClassName, Pixels, parse_json
+from gipl.data.formats.shapes import hull, rotated
+from gipl.data.formats.source import Part, Source, left_out
 from gipl.data.records import Box, Corners, Dataset, Id, Image, Split, tidy
-from gipl.data.tree import SPLITS, within_limit
-from gipl.errors import UserError, listing
-from gipl.files import read_json
+from gipl.data.splits import SPLITS
+from gipl.errors import UserError, few, listing
 from gipl.terminal import counted
-
-LENIENT = ConfigDict(allow_inf_nan=False, coerce_numbers_to_str=True)
-Pixels = Annotated[int, BeforeValidator(lambda value: value or 0)]
 
 
 @dataclass(config=LENIENT, slots=True)
@@ -35,7 +36,9 @@ class _Image:
 class _Annotation:
     image_id: Id
     category_id: Id
-    bbox: tuple[float, float, float, float]
+    bbox: Annotated[tuple[float, float, float, float] | None, BeforeValidator(lambda value: value or None)] = None
+    segmentation: Any = None
+    score: Any = None
     iscrowd: bool | None = None
     ignore: bool | None = None
     difficult: bool | None = None
@@ -45,7 +48,7 @@ class _Annotation:
 @dataclass(config=LENIENT, slots=True)
 class _Category:
     id: Id
-    name: Annotated[str, AfterValidator(tidy), Field(min_length=1)]
+    name: ClassName
     supercategory: Any = None
 
 
@@ -56,6 +59,9 @@ class _File:
     annotations: list[_Annotation] | None = None
 
 
+_SCHEMA, _POLYGONS = TypeAdapter(_File), TypeAdapter(list[list[float]], config=LENIENT)
+
+
 def read(source: Source) -> Dataset:
     """Read the splits, and the `K_shot` files that are asked for. Their classes are joined by name."""
     chosen = {name: found for part in source.parts for name, found in choose_files(part, source).items()}
@@ -63,23 +69,39 @@ def read(source: Source) -> Dataset:
     for name, (path, _) in chosen.items():
         with source.noting_faults():
             files[name] = _parse(path) if path.is_file() else _listing(chosen[name][1].images)
-    classes = tuple(dict.fromkeys(category.name for file in files.values() for category in file.categories))
+    listed = [[category.name for category in file.categories] for file in files.values()]
+    spellings = join_spellings(listed, source.notes)
+    classes = tuple(dict.fromkeys(spellings[name] for names in listed for name in names))
+    labels = {name: classes.index(spelling) for name, spelling in spellings.items()}
     splits = {}
     for name, file in files.items():
         with source.noting_faults():
-            splits[name] = _split(*chosen[name], file, classes, name if name in SPLITS else "train", source)
+            splits[name] = _split(*chosen[name], file, labels, name if name in SPLITS else "train", source)
     if not source.parts[0].split:
         taken = {path for path, _ in chosen.values()}
-        if others := [path for path in source.tree.ending(".json") if path not in taken and "shot" not in path.stem]:
-            names = ", ".join(str(path.relative_to(source.tree.root)) for path in others[:5]) + ", ..." * (
-                len(others) > 5
-            )
-            source.notes.append(
-                f"Not read: {names}. To choose the files, set dataset.train, dataset.val and dataset.test."
-            )
+        others = [path for path in source.tree.ending(".json") if path not in taken and not is_shot_file(path)]
+        if others and splits.keys() == chosen.keys():
+            _account_for(others, {image.path for split in splits.values() for image in split.images}, source)
         if splits.keys() == {"train"}:
             splits["train"] = _with_unlisted(splits["train"], source.parts[0].images)
     return Dataset(source.tree.root, classes, splits)
+
+
+def _account_for(unread: Sequence[Path], read: Collection[Path], source: Source) -> None:
+    """Name the JSON files that are not read. One that labels an image that no split holds is a fault."""
+    lost: dict[Path, Path] = {}
+    for path in unread:
+        with suppress(UserError, OSError):  # it need not be a COCO file
+            file = _parse(path)
+            labelled = {str(box.image_id) for box in file.annotations or () if box.score is None and _corners(box)}
+            for image in (image for image in file.images if str(image.id) in labelled):
+                with suppress(UserError):
+                    if (found := source.parts[0].images.find(image.file_name, path, None)) not in read:
+                        lost[found] = path
+    if lost:
+        source.faults.append(left_out(len(lost), sorted(set(lost.values())), "a JSON file for each"))
+    names = few([path.relative_to(source.tree.root) for path in unread])
+    source.notes.append(f"Not read: {names}. To choose the files, set dataset.train, dataset.val and dataset.test.")
 
 
 def _with_unlisted(split: Split, finder: Finder) -> Split:
@@ -101,14 +123,7 @@ def _listing(finder: Finder) -> _File:
 
 
 def _parse(path: Path) -> _File:
-    try:
-        file = TypeAdapter(_File).validate_python(read_json(within_limit(path)))
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"][:3]).strip(".")
-        if not where:
-            raise UserError(f"{path} is not a COCO file, with images, annotations and categories.") from error
-        raise UserError(f"{path} is not valid COCO at {where}: {first['msg']}. Correct it there.") from error
+    file = parse_json(path, _SCHEMA, "COCO", "images, annotations and categories")
     used = {str(annotation.category_id) for annotation in file.annotations or ()}
     parents = {tidy(str(category.supercategory)) for category in file.categories}
     file.categories = [  # Roboflow lists the parent of its classes as if it were one
@@ -129,9 +144,9 @@ def _check_unique(path: Path, what: str, values: Sequence[Any]) -> None:
         raise UserError(f"{path} lists the same {what} twice. Make each one unique:{listing(repeated)}")
 
 
-def _split(path: Path, part: Part, file: _File, classes: Sequence[str], name: str, source: Source) -> Split:
+def _split(path: Path, part: Part, file: _File, classes: Mapping[str, int], name: str, source: Source) -> Split:
     # Ids are matched as text, because some tools write 7 in one list and "7" in the other.
-    labels = {str(category.id): classes.index(category.name) for category in file.categories}
+    labels = {str(category.id): classes[category.name] for category in file.categories}
     boxes: dict[str, list[Box]] = {str(image.id): [] for image in file.images}
     for index, annotation in enumerate(file.annotations or ()):
         for field, value, known in (
@@ -143,8 +158,11 @@ def _split(path: Path, part: Part, file: _File, classes: Sequence[str], name: st
                     f"{path}: annotations[{index}] has {field} {value!r}, which the file does not list. "
                     "List it, or remove the annotation."
                 )
+        if not (corners := _corners(annotation)):
+            raise UserError(f"{path}: annotations[{index}] has no bbox, nor a valid polygon or mask. Add one.")
         ignore = bool(annotation.iscrowd or annotation.ignore or annotation.difficult)
-        boxes[str(annotation.image_id)].append(Box(_corners(annotation), labels[str(annotation.category_id)], ignore))
+        boxes[str(annotation.image_id)].append(Box(corners, labels[str(annotation.category_id)], ignore))
+    _check_not_corners(path, file)
     images: dict[Path, Image] = {}
     for image in file.images:
         with source.noting_faults():
@@ -160,11 +178,45 @@ def _split(path: Path, part: Part, file: _File, classes: Sequence[str], name: st
     return Split(path, tuple(images.values()), {labels[str(category.id)]: category.id for category in file.categories})
 
 
-def _corners(annotation: _Annotation) -> Corners:
-    x, y, width, height = annotation.bbox
+def _corners(annotation: _Annotation) -> Corners | None:
+    """Its `bbox` or, where that is absent or all zeros, the box around its `segmentation`."""
+    bbox = annotation.bbox
+    if (not bbox or not any(bbox)) and (outline := _outline(annotation.segmentation)):
+        return outline
+    if not bbox:
+        return None
+    x, y, width, height = bbox
+    corners = x, y, round(x + width, 10), round(y + height, 10)  # 0.1 + 0.2 is 0.3 in the other formats
     degrees = annotation.attributes.get("rotation") if isinstance(annotation.attributes, dict) else None
-    if degrees and isinstance(degrees, int | float) and math.isfinite(degrees):  # CVAT gives the box before its turn
-        cos, sin = abs(math.cos(math.radians(degrees))), abs(math.sin(math.radians(degrees)))
-        across, down = width * cos + height * sin, width * sin + height * cos
-        x, y, width, height = round(x + (width - across) / 2, 6), round(y + (height - down) / 2, 6), across, down
-    return x, y, round(x + width, 10), round(y + height, 10)  # 0.1 + 0.2 is 0.3 in the other formats
+    is_turned = isinstance(degrees, int | float) and math.isfinite(degrees)  # CVAT gives the box before its turn
+    return rotated(corners, degrees or 0) if is_turned else corners
+
+
+def _outline(segmentation: Any) -> Corners | None:
+    with suppress(ValueError, TypeError, LookupError, OverflowError):
+        if isinstance(segmentation, dict):  # a mask, in run lengths that may be compressed into text
+            is_text = isinstance(segmentation["counts"], str)
+            if min(segmentation["size"]) < 1:
+                return None
+            encoded = segmentation if is_text else mask.frPyObjects(segmentation, *segmentation["size"])
+            x, y, width, height = mask.toBbox(encoded).tolist()
+            return x, y, x + width, y + height
+        polygons = _POLYGONS.validate_python(segmentation if isinstance(segmentation[0], list) else [segmentation])
+        if not any(len(polygon) % 2 for polygon in polygons):
+            return hull([value for polygon in polygons for value in polygon])
+    return None
+
+
+def _check_not_corners(path: Path, file: _File) -> None:
+    """Converters often write x1, y1, x2, y2. Then every box fits its image as corners, and many do not as COCO's."""
+    sizes, outside = {str(image.id): (image.width, image.height) for image in file.images}, 0
+    for annotation in (boxed := [annotation for annotation in file.annotations or () if annotation.bbox]):
+        (x, y, third, fourth), (width, height) = annotation.bbox or (0, 0, 0, 0), sizes[str(annotation.image_id)]
+        if not (x <= third <= width + 2 and y <= fourth <= height + 2):
+            return
+        outside += x + third > 1.1 * width or y + fourth > 1.1 * height
+    if outside >= max(3, len(boxed) / 5):
+        raise UserError(
+            f"{path} seems to give each bbox as x1, y1, x2, y2: read as COCO's x, y, width, height, {outside:,} of its "
+            f"{len(boxed):,} boxes leave their image. Convert them."
+        )

@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from gipl.data.formats.source import Part, Source
-from gipl.data.tree import SPLITS, split_named, within_limit
+from gipl.data.splits import SPLITS, SplitNames, split_word
+from gipl.data.tree import within_limit
 from gipl.errors import UserError, listing
 from gipl.files import read_json
 
@@ -25,22 +26,31 @@ def coco_files(paths: Sequence[Path]) -> list[Path]:
     return sorted(found)
 
 
+def is_shot_file(path: Path) -> bool:
+    """Whether it holds a few-shot draw of the train split, as `5_shot.json` does and `screenshots.json` does not."""
+    return bool(re.search(r"(\d|(?<![a-z])(few|one|k))[_-]?shot", path.stem.lower()))
+
+
 def choose_files(part: Part, source: Source) -> dict[str, tuple[Path, Part]]:
     """The file of each split, by its own name or its folder's."""
     if part.labels is None:
         return {part.split or "test": (part.images.tree.root, part)}
     named: dict[str | None, list[Path]] = defaultdict(list)
-    for path in source.tree.ending(".json") if part.split in (None, "train") else ():
+    files = source.tree.ending(".json") if part.split in (None, "train") else []
+    stems = SplitNames(path.stem for path in files)
+    for path in files:
         if shots := re.fullmatch(r"(\d+)[_-]?shots?", path.stem.lower()):
             named[f"{shots[1]}_shot"].append(path)
         elif not part.split:
-            named[split_named(path.stem) or source.tree.split_of(path)].append(path)
+            named[stems.split_of(path.stem) or source.tree.split_of(path)].append(path)
     if part.split:
         named[part.split] = part.labels.ending(".json") or part.labels.files[:1]
     unnamed = named.pop(None, [])
+    for split in {"val", "test"} - named.keys() if "train" in named else ():  # beside train.json, my_test.json is clear
+        named[split] = [path for path in unnamed if split_word(path.stem) == split]
     if "train" not in named and not part.split:
         # A file that is named like COCO's but is broken gets its own message, rather than passing for another tool's.
-        unnamed = [path for path in unnamed if "shot" not in path.stem.lower()]
+        unnamed = [path for path in unnamed if not is_shot_file(path)]
         train = coco_files(unnamed) or [path for path in unnamed if NAMED_LIKE_COCO.search(path.name)]
         named["train"] = train if len(train) == 1 or all(name in SPLITS for name in named) else []
 

@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from gipl.data.formats import voc
-from gipl.data.formats.per_image import Format, Labels, image_sets, read_per_image
+from gipl.data.formats.membership import image_sets
+from gipl.data.formats.per_image import Format, Labels, read_per_image
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset, squashed
-from gipl.data.tree import words_in
+from gipl.data.splits import words_in
 
 CLASSES = (
     *("airplane", "airport", "baseballfield", "basketballcourt", "bridge", "chimney", "dam"),
@@ -27,5 +28,5 @@ def _label_files(part: Part) -> list[Path]:
 
 
 def parse(path: Path) -> Labels:
-    objects, size = voc.parse(path)
+    objects, size, _ = voc.parse(path)
     return Labels([found._replace(name=SPELLINGS.get(squashed(found.name), found.name)) for found in objects], size)

@@ -1,14 +1,17 @@
 """DOTA: a text file for each image, with the four corners of each object. Its box is the upright one around them."""
 
 import re
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from gipl.data.formats.lines import hull, numbers, parse_lines
+from gipl.data.formats.class_lists import class_lists
+from gipl.data.formats.lines import numbers, parse_lines
 from gipl.data.formats.per_image import Format, Labels, Object, label_files, read_per_image
+from gipl.data.formats.shapes import hull
 from gipl.data.formats.source import Part, Source
-from gipl.data.records import Dataset, squashed
-from gipl.errors import UserError
+from gipl.data.records import Dataset, squashed, tidy
+from gipl.errors import UserError, few
 
 FIRST = (
     *("plane", "ship", "storage-tank", "baseball-diamond", "tennis-court", "basketball-court", "ground-track-field"),
@@ -16,7 +19,7 @@ FIRST = (
     "soccer-ball-field",
 )
 CLASSES = {"1.0": FIRST, "1.5": (*FIRST, "container-crane"), "2.0": (*FIRST, "container-crane", "airport", "helipad")}
-SPELLINGS = {squashed(name): name for name in CLASSES["2.0"]}
+SPELLINGS = {version: set(map(squashed, names)) for version, names in CLASSES.items()}
 
 
 def read(source: Source) -> Dataset:
@@ -35,8 +38,16 @@ def read(source: Source) -> Dataset:
         )
     version = source.version or (min(found) if len(found) == 1 else None)
 
-    def classes(names: set[str]) -> tuple[str, ...]:
-        return CLASSES[version] if version else next(known for known in CLASSES.values() if names <= set(known))
+    def classes(names: set[str]) -> Sequence[str]:
+        """The first list that has every name: a file's beside the labels, DOTA's, or else the names themselves."""
+        if version:
+            return CLASSES[version]
+        known = [*(one.classes for one in class_lists(source)), *CLASSES.values()]
+        if fitting := next((one for one in known if set(map(squashed, names)) <= set(map(squashed, one))), None):
+            return fitting
+        if len(own := sorted(name for name in names if squashed(name) not in SPELLINGS["2.0"])) < len(names):
+            source.notes.append(f"DOTA has no class {few(own)}, so the classes are the names in the label files.")
+        return sorted(names)
 
     def chosen(part: Part) -> list[Path]:
         files = label_files(part)
@@ -48,7 +59,7 @@ def read(source: Source) -> Dataset:
         # The download holds each label twice: with its own corners, and with those of its upright box.
         return [path for path in files if not re.search("hbb|task2|reclabel", folders[path])] or files
 
-    return read_per_image(source, Format(chosen, partial(parse, version=version or "2.0"), classes))
+    return read_per_image(source, Format(chosen, partial(parse, version=version), classes))
 
 
 def _version_of(path: Path, source: Source) -> str | None:
@@ -56,16 +67,19 @@ def _version_of(path: Path, source: Source) -> str | None:
     return found[-1] if found else None
 
 
-def parse(path: Path, version: str = "2.0") -> Labels:
+def parse(path: Path, version: str | None = None) -> Labels:
+    """With a `version`, only the classes of that DOTA are allowed."""
+
     def line(text: str) -> Object | None:
         if text.lower().startswith(("imagesource", "gsd", "acquisition")):
             return None
         words = text.replace(",", " ").split()
-        if len(words) not in (9, 10):
-            raise ValueError(f"it has {len(words)} values")
-        name = words[8] if words[8] in CLASSES[version] else SPELLINGS.get(squashed(words[8]))
-        if name not in CLASSES[version] or name is None:
-            raise ValueError(f"{words[8][:40]!r} is no class of DOTA {version}")
-        return Object(name, hull(numbers(words[:8])), any(numbers(words[9:])))
+        if len(words) < 9 or re.fullmatch(r"[-+.\d]+", words[8]):
+            raise ValueError(f"it has {len(words)} values" if len(words) < 9 else "its ninth value is no class name")
+        flags = words[-1:] if len(words) > 9 and re.fullmatch(r"[-+.\d]+", words[-1]) else []
+        name = tidy(" ".join(words[8 : len(words) - len(flags)]))
+        if version and squashed(name) not in SPELLINGS[version]:
+            raise ValueError(f"{name[:40]!r} is no class of DOTA {version}")
+        return Object(name, hull(numbers(words[:8])), any(numbers(flags)))
 
     return Labels(parse_lines(path, line, "8 corner coordinates, a class and perhaps a difficult flag"))

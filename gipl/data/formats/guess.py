@@ -4,12 +4,26 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gipl.data.formats import carpk, dota, voc, yolo
+from gipl.data.formats import carpk, cvat, dota, labelme, voc, yolo
 from gipl.data.formats.coco_files import coco_files
 from gipl.data.formats.per_image import Labels, label_files
 from gipl.data.formats.source import Source
 from gipl.errors import UserError
 
+ARCHIVES = (".zip", ".tar", ".tgz", ".tar.gz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
+# The formats that are not read: the endings of their files, and words that are all in the start of one.
+UNREAD = {
+    "CreateML JSON": ((".json",), (b'"annotations"', b'"coordinates"')),
+    "Label Studio's own JSON": ((".json",), (b"rectanglelabels",)),
+    "VGG Image Annotator": ((".json", ".csv"), (b"shape_attributes",)),
+    "Supervisely JSON": ((".json",), (b'"classTitle"',)),
+    "GeoJSON": ((".json", ".geojson"), (b'"FeatureCollection"',)),
+    "CSV": ((".csv", ".tsv"), ()),
+    "JSON Lines": ((".jsonl", ".ndjson"), ()),
+    "TFRecord": ((".tfrecord", ".record"), ()),
+    "Parquet": ((".parquet",), ()),
+    "Excel": ((".xlsx", ".xls"), ()),
+}
 SAMPLE = 20  # files
 
 
@@ -20,11 +34,47 @@ def guess_format(source: Source) -> str | None:
         "yolo": (partial(yolo.parse, classes=["any"] * 10_000), texts),
         "dota": (dota.parse, texts),
         "carpk": (carpk.parse, texts),
+        "labelme": (labelme.parse, [path for path in source.tree.ending(".json") if _mentions(path, b'"shapes"')]),
     }
     for name, (parse, files) in tries.items():
         if any(_has_objects(parse, path) for path in files[:SAMPLE]):
             return name
+    if any(map(cvat.xml_files, source.parts)):
+        return "cvat"
     return "coco" if coco_files(source.tree.ending(".json")) else None
+
+
+def unread_format(source: Source) -> str | None:
+    """A message, if the labels seem to be in a format that gipl does not read, or in an archive.
+
+    Where the reader has found broken label files, some other file beside them is not the cause.
+    """
+
+    def suspects(*endings: str) -> list[Path]:
+        paths = source.tree.ending(*endings)[:SAMPLE]
+        return [path for path in paths if not source.faults or any(str(path) in str(one) for one in source.faults)]
+
+    for name, (endings, words) in UNREAD.items():
+        if path := next((path for path in suspects(*endings) if _mentions(path, *words)), None):
+            return (
+                f"{path} seems to be {name}, and gipl does not read that format. Export the labels as COCO, YOLO, "
+                "Pascal VOC, LabelMe or CVAT XML."
+            )
+    return next(map(unpack_first, suspects(*ARCHIVES)), None)
+
+
+def unpack_first(archive: Path) -> str:
+    return f"{archive} is an archive, which gipl does not read. Unpack it, and give the folder in dataset.root."
+
+
+def _mentions(path: Path, *words: bytes) -> bool:
+    """Whether all the words are in the file's first 64 kB."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(65_536)
+    except OSError:
+        return False
+    return all(word in start for word in words)
 
 
 def _has_objects(parse: Callable[[Path], Labels], path: Path) -> bool:

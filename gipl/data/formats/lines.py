@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TypeVar
 
-from gipl.data.records import Corners
 from gipl.data.tree import within_limit
 from gipl.errors import UserError
 
@@ -43,9 +42,3 @@ def numbers(words: Sequence[str]) -> list[float]:
     if not math.isfinite(sum(values)):
         raise ValueError(f"{' '.join(words)[:80]!r} is not all numbers, with a point for decimals")
     return values
-
-
-def hull(points: Sequence[float]) -> Corners:
-    """The upright box around x1 y1 x2 y2 and so on."""
-    xs, ys = points[::2], points[1::2]
-    return min(xs), min(ys), max(xs), max(ys)

@@ -1,20 +1,22 @@
 """Pascal VOC: an XML file for each image, named like it. The `<filename>` inside is often wrong, and is not read."""
 
+import math
+from collections.abc import Sequence
 from pathlib import Path
-from xml.etree.ElementTree import Element, ParseError
+from xml.etree.ElementTree import Element
 
-from defusedxml import DefusedXmlException
-from defusedxml.ElementTree import fromstring
-
-from gipl.data.formats.lines import hull, numbers
-from gipl.data.formats.per_image import Format, Labels, Object, image_sets, read_per_image
+from gipl.data.formats.lines import numbers
+from gipl.data.formats.membership import image_sets
+from gipl.data.formats.per_image import Format, Labels, Object, read_per_image
+from gipl.data.formats.shapes import around, hull, rotated
 from gipl.data.formats.source import Part, Source
-from gipl.data.records import Dataset, tidy
-from gipl.data.tree import within_limit
+from gipl.data.formats.xml_file import children, read_xml, tag_of, text_of
+from gipl.data.records import Corners, Dataset, tidy
 from gipl.errors import UserError
 
 UPRIGHT = ("xmin", "ymin", "xmax", "ymax")
-ORIENTED = [f"{axis}_{corner}" for corner in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"]
+CORNERS = [f"{axis}_{corner}" for corner in ("left_top", "right_top", "right_bottom", "left_bottom") for axis in "xy"]
+CENTRED = ("cx", "cy", "w", "h", "angle")
 FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 
 
@@ -28,49 +30,52 @@ def xml_files(part: Part) -> list[Path]:
 
 
 def parse(path: Path) -> Labels:
-    try:
-        root = fromstring(within_limit(path).read_bytes().lstrip(b" \t\r\n"))
-    except DefusedXmlException as error:
-        raise UserError(f"{path} declares XML entities, which are never expanded. Remove its DOCTYPE.") from error
-    except (ParseError, ValueError, LookupError) as error:
-        raise UserError(f"{path} is not valid XML ({error}). Correct it, and save it in UTF-8.") from error
-    if _tag(root) != "annotation":
-        raise UserError(f"{path} is not Pascal VOC: it starts with <{_tag(root)}>. Export the labels as VOC or COCO.")
+    root = read_xml(path)
+    if tag_of(root) != "annotation":
+        raise UserError(f"{path} is not Pascal VOC: it starts with <{tag_of(root)}>. Export the labels as VOC or COCO.")
     objects = []
-    for number, element in enumerate((child for child in root if _tag(child) == "object"), start=1):
+    for number, element in enumerate((child for child in root if tag_of(child) == "object"), start=1):
         try:
-            objects.append(_object(_children(element)))
+            objects.append(_object(children(element)))
         except ValueError as error:
             raise UserError(f"{path}, object {number}: {error}. Correct it there.") from error
-    size = _children(_children(root).get("size"))
+    size = children(children(root).get("size"))
     try:
-        width, height = numbers([_text(size.get(side)) or "0" for side in ("width", "height")])
+        width, height = numbers([text_of(size.get(side)) or "0" for side in ("width", "height")])
     except ValueError:
         width = height = 0  # the image itself says
     return Labels(objects, (round(width), round(height)))
 
 
 def _object(fields: dict[str, Element]) -> Object:
-    if not (name := tidy(_text(fields.get("name")))):
+    if not (name := tidy(text_of(fields.get("name")))):
         raise ValueError("it has no <name>")
-    box, tags = _children(fields.get("bndbox")), list(UPRIGHT)
-    if oriented := not box and "robndbox" in fields:  # DIOR's
-        box, tags = _children(fields["robndbox"]), ORIENTED
-    if lacking := [tag for tag in tags if not _text(box.get(tag))]:
-        raise ValueError(f"its box has no <{lacking[0]}>")
-    values = numbers([_text(box[tag]) for tag in tags])
-    if (difficult := FLAGS.get(_text(fields.get("difficult")).lower())) is None:
+    corners = _corners(fields)
+    if (difficult := FLAGS.get(text_of(fields.get("difficult")).lower())) is None:
         raise ValueError("its <difficult> is neither 0 nor 1")
-    return Object(name, hull(values) if oriented else (values[0], values[1], values[2], values[3]), difficult)
+    return Object(name, corners, difficult)
 
 
-def _tag(element: Element) -> str:
-    return element.tag.rpartition("}")[2].lower()
+def _corners(fields: dict[str, Element]) -> Corners:
+    upright, oriented = children(fields.get("bndbox")), children(fields.get("robndbox"))
+    if upright or not oriented:
+        left, top, right, bottom = _values(upright, UPRIGHT)
+        return rotated((left, top, right, bottom), _cvat_rotation(fields.get("attributes")))
+    if "cx" in oriented:  # roLabelImg's
+        x, y, width, height, radians = _values(oriented, CENTRED)
+        return rotated(around(x, y, width / 2, height / 2), math.degrees(radians))
+    return hull(_values(oriented, CORNERS))  # DIOR's
 
 
-def _children(element: Element | None) -> dict[str, Element]:
-    return {} if element is None else {_tag(child): child for child in element}
+def _cvat_rotation(attributes: Element | None) -> float:
+    """CVAT writes a box as it was before its turn, and the degrees among the attributes."""
+    for attribute in map(children, () if attributes is None else attributes):
+        if text_of(attribute.get("name")) == "rotation":
+            return numbers([text_of(attribute.get("value")) or "0"])[0]
+    return 0
 
 
-def _text(element: Element | None) -> str:
-    return "" if element is None else (element.text or "").strip()
+def _values(box: dict[str, Element], tags: Sequence[str]) -> list[float]:
+    if lacking := [tag for tag in tags if not text_of(box.get(tag))]:
+        raise ValueError(f"its box has no <{lacking[0]}>")
+    return numbers([text_of(box[tag]) for tag in tags])

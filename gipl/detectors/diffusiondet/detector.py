@@ -17,6 +17,7 @@ from gipl.detectors.diffusiondet.diffusion import Draw, Guess, noisy_boxes, samp
 from gipl.detectors.diffusiondet.matching import match
 from gipl.detectors.diffusiondet.network import OFFICIAL, TORCHVISION, TRANSFORMERS, Network, Size
 from gipl.detectors.hardware import Hardware
+from gipl.detectors.limits import pooled_steps
 from gipl.detectors.pretrained import read_checkpoint
 from gipl.detectors.set_loss import over_layers, set_loss
 from gipl.detectors.sizes import MEAN, STD, extent, padded, scale_for
@@ -46,8 +47,7 @@ class DiffusionDet(Detector):
 
     @property
     def pooled_steps(self) -> int:
-        """Those whose boxes are reported. The original leaves out the last of several."""
-        return max(1, self.spec.options["sampling_steps"] - (not self.spec.options["pool_last_step"]))
+        return pooled_steps(self.spec.options["sampling_steps"], bool(self.spec.options["pool_last_step"]))
 
     def _network(self) -> Network:
         tensors = read_checkpoint(self.base)

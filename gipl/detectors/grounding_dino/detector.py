@@ -9,10 +9,12 @@ from typing import ClassVar, NamedTuple
 
 import PIL.Image
 import torch
+from packaging.version import Version
 from torch import Tensor, nn
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import normalize
 from transformers import BertTokenizer, GroundingDinoForObjectDetection, MMGroundingDinoForObjectDetection
+from transformers import __version__ as TRANSFORMERS
 
 from gipl.detectors.base import Detector
 from gipl.detectors.captions import Caption, joined, write_captions
@@ -54,6 +56,10 @@ class GroundingDino(Detector):
 
     def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
         super().__init__(spec, base, hardware)
+        if Version(TRANSFORMERS) < Version("5.23"):  # a checkout runs on whatever is installed
+            raise UserError(
+                f'transformers {TRANSFORMERS} computes Grounding DINO wrongly. Run: pip install "transformers>=5.23"'
+            )
         whole = load_network(base, GroundingDinoForObjectDetection, MMGroundingDinoForObjectDetection)
         config = whole.config
         if not config.two_stage:

@@ -1,0 +1,2 @@
+name: cvat
+format: cvat

@@ -1,0 +1,2 @@
+name: labelme
+format: labelme

@@ -1,0 +1,78 @@
+"""Making a val split out of the labelled train images."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from gipl.data.duplicates import duplicate_groups
+from gipl.data.fingerprints import Fingerprints
+from gipl.data.records import Dataset, Image
+from gipl.data.shots import dice_for
+from gipl.errors import UserError, few
+from gipl.terminal import counted
+
+SAME_PLACE = 0.01  # of an image's side
+
+
+def hold_out(dataset: Dataset, share: float, seed: int, prints: Fingerprints) -> Dataset:
+    """Move about this share of the labelled train images to val. Copies and near-duplicates stay on one side."""
+    if "val" in dataset.splits:
+        raise UserError(f"{dataset.root} has a val split already. Remove dataset.holdout.")
+    train = dataset.splits.get("train")
+    labelled = [image for image in train.images if image.objects] if train else []
+    if not train or len(labelled) < 2:
+        raise UserError(f"dataset.holdout needs two labelled train images, and {dataset.root} has fewer. Remove it.")
+    labelled.sort(key=lambda image: dice_for(seed, "hold out", image).random())
+    count = max(1, round(share * len(labelled)))
+    groups = _in_groups(labelled, duplicate_groups(prints.of(labelled)))
+    if len(labelled) - max(map(len, groups)) < min(count, len(labelled) - count) / 2 or len(groups) == 1:
+        # A fixed camera's images all look alike if the objects are small. Their boxes tell them apart.
+        summaries = {image.path: _box_summary(image) for image in labelled}
+        groups = _in_groups(labelled, duplicate_groups(prints.of(labelled), summaries))
+    if len(groups) == 1:
+        raise UserError(
+            f"The labelled images in {dataset.root} are all near-duplicates of each other "
+            f"({few([image.name for image in labelled], 3)}), so a score on some of them would only measure memory. "
+            "Label images of another scene, or remove dataset.holdout."
+        )
+    held = _about(count, groups)
+    parts = {
+        "train": replace(train, images=tuple(image for image in train.images if image.path not in held)),
+        "val": replace(train, images=tuple(image for image in train.images if image.path in held), repairs={}),
+    }
+    notes = [f"val is {counted(len(held), 'labelled image')} held out of train."]
+    if alike := [len(group) for group in groups if len(group) > 1]:
+        notes.append(
+            f"{sum(alike):,} images are copies or near-duplicates of {counted(len(alike), 'picture')}. "
+            "The hold-out keeps those of each picture on one side."
+        )
+    return replace(dataset, splits={**dataset.splits, **parts}, notes=(*dataset.notes, *notes))
+
+
+def _in_groups(images: Sequence[Image], group_of: Mapping[Path, int]) -> list[list[Path]]:
+    """In the order of each group's first image. One that cannot be decoded is alone."""
+    groups = defaultdict(list)
+    for image in images:
+        groups[group_of.get(image.path, image.path)].append(image.path)
+    return list(groups.values())
+
+
+def _box_summary(image: Image) -> np.ndarray:
+    """The boxes' mean class and mean distances from the centre, which no mirroring or quarter turn changes."""
+    corners = np.array([box.xyxy for box in image.objects]).reshape(-1, 2, 2) / (image.width, image.height)
+    distances = np.sort(np.abs(corners.mean(axis=1) - 0.5))
+    return np.column_stack([[2 * box.label for box in image.objects], distances / SAME_PLACE]).mean(axis=0)
+
+
+def _about(count: int, groups: list[list[Path]]) -> set[Path]:
+    """Whole groups, in their order, for as long as each brings the total nearer to `count`. One is always left."""
+    held, left = set[Path](), len(groups)
+    for group in groups:
+        if left > 1 and len(held) + len(group) / 2 < count:
+            held.update(group)
+            left -= 1
+    smallest = min(groups, key=len)
+    return held or set(smallest)
