@@ -1,4 +1,5 @@
 """The time and memory that large datasets take to load, beside those of a tenth of each, and to tile a huge image.
+It also times the search for near-duplicates, on synthetic thumbnails of which half are noisy copies of the others.
 
     python benchmarks/loading.py
 
@@ -16,12 +17,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import PIL.Image
 from hydra import compose, initialize_config_dir
+from scipy.ndimage import gaussian_filter
 
 from gipl.config.home import HOME
 from gipl.config.validate import validate
 from gipl.data.dataset import read_dataset
+from gipl.data.duplicates import duplicate_groups
+from gipl.data.fingerprints import Fingerprint
 from gipl.data.formats.dota import FIRST
 from gipl.data.records import Image
 from gipl.data.tiles import Tiling, cut, save_tiles
@@ -29,6 +34,7 @@ from gipl.errors import raise_faults
 
 SIDE, HUGE = 800, 20_000
 FULL = {"coco": (2000, 200), "dota": (2000, 200), "voc": (23_000, 9)}  # images, and boxes in each
+THUMBNAILS = 100_000
 REPEATS = 3
 
 
@@ -93,6 +99,17 @@ def tile(path: Path, folder: Path) -> tuple[float, int]:
     return time.perf_counter() - start, len(tiles)
 
 
+def group(count: int) -> tuple[float, int]:
+    rng, prints = np.random.default_rng(0), {}
+    for number in range(0, count, 2):
+        scene = 128 + 400 * gaussian_filter(rng.standard_normal((32, 32)), 3)
+        for name in map(str, (number, number + 1)):
+            prints[Path(name)] = Fingerprint(name, rng.normal(scene, 2).clip(0, 255).astype(np.uint8), 8, 3, 1, False)
+    start = time.perf_counter()
+    groups = len(set(duplicate_groups(prints).values()))
+    return time.perf_counter() - start, groups
+
+
 def _with_peak(work: Callable[..., object], *arguments: object) -> tuple[object, float]:
     return work(*arguments), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
 
@@ -113,6 +130,11 @@ def measure(scratch: Path) -> None:
             f"{form}: {count:,} boxes in {images:,} images, {seconds:.1f} s and {peak:.2f} GB; "
             f"{seconds / small[0][0]:.1f} times the time of a tenth"
         )
+    small, ((seconds, count), peak) = apart(group, THUMBNAILS // 10), apart(group, THUMBNAILS)
+    print(
+        f"{THUMBNAILS:,} thumbnails into {count:,} groups, {seconds:.1f} s and {peak:.2f} GB; "
+        f"{seconds / small[0][0]:.1f} times the time of a tenth"
+    )
     for mode in ("RGB", "RGBA", "I;16"):
         apart(draw, scratch / "huge.png", mode)
         (seconds, count), peak = apart(tile, scratch / "huge.png", scratch / mode)
