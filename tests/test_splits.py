@@ -101,3 +101,15 @@ def test_a_val_entry_that_repeats_train_does_not_hide_the_val_folder(read, data)
     found = read(root, form="yolo")
     assert counts(found) == {"train": 8, "val": 3}
     assert found.notes == ("data.yaml gives the train images for val too, so that entry is not used.",)
+
+
+def test_images_that_are_labelled_only_in_another_format_are_an_error(read):
+    write_folders(["photos"] * 2)
+    put("root/photos/classes.txt", "a")
+    put("root/photos/1.txt", "0 0.5 0.5 0.2 0.2")
+    assert counts(read("root", form="voc")) == {"train": 2}
+    with pytest.raises(UserError, match=r"(?s)in another format.*0\.xml"):
+        read("root", form="yolo")
+    Path("root/photos/1.xml").unlink()
+    with pytest.raises(UserError, match=r"(?s)in another format.*1\.txt"):
+        read("root", form="voc")

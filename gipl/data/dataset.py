@@ -13,7 +13,7 @@ from gipl.data.demo import demo_root
 from gipl.data.finder import Finder
 from gipl.data.fingerprints import Fingerprints
 from gipl.data.formats import carpk, coco, cvat, dior, dota, labelme, voc, yolo
-from gipl.data.formats.guess import ARCHIVES, guess_format, unpack_first, unread_format
+from gipl.data.formats.guess import ARCHIVES, guess_format, in_another_format, unpack_first, unread_format
 from gipl.data.formats.source import Part, Source
 from gipl.data.holdout import hold_out
 from gipl.data.records import Dataset, squashed
@@ -144,6 +144,9 @@ def _parse(dataset: DatasetConfig, source: Source) -> Dataset:
         found = Dataset(root, (), {})
         source.faults.insert(0, error)
     if found.classes and (not source.faults or any(split.labelled for split in found.splits.values())):
+        if strays := in_another_format(source, dataset.format):
+            remedy = f"Save them as {dataset.format.upper()} too, or move them out of {root}"
+            source.faults.append(UserError(f"These images' labels are in another format. {remedy}:{listing(strays)}"))
         return found
 
     guess = guess_format(source)

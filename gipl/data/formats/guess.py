@@ -25,23 +25,44 @@ UNREAD = {
     "Excel": ((".xlsx", ".xls"), ()),
 }
 SAMPLE = 20  # files
+BY_SUFFIX = {".xml": "voc", ".txt": "yolo", ".json": "labelme"}
+PARSERS: dict[str, Callable[[Path], Labels]] = {
+    "voc": voc.parse,
+    "yolo": partial(yolo.parse, classes=["any"] * 10_000),
+    "dota": dota.parse,
+    "carpk": carpk.parse,
+    "labelme": labelme.parse,
+}
 
 
 def guess_format(source: Source) -> str | None:
     texts = [path for part in source.parts for path in label_files(part)]
-    tries: dict[str, tuple[Callable[[Path], Labels], list[Path]]] = {
-        "voc": (voc.parse, [path for part in source.parts for path in voc.xml_files(part)]),
-        "yolo": (partial(yolo.parse, classes=["any"] * 10_000), texts),
-        "dota": (dota.parse, texts),
-        "carpk": (carpk.parse, texts),
-        "labelme": (labelme.parse, [path for path in source.tree.ending(".json") if _mentions(path, b'"shapes"')]),
+    tries = {
+        "voc": [path for part in source.parts for path in voc.xml_files(part)],
+        **dict.fromkeys(("yolo", "dota", "carpk"), texts),
+        "labelme": [path for path in source.tree.ending(".json") if _mentions(path, b'"shapes"')],
     }
-    for name, (parse, files) in tries.items():
-        if any(_has_objects(parse, path) for path in files[:SAMPLE]):
+    for name, files in tries.items():
+        if any(_has_objects(PARSERS[name], path) for path in files[:SAMPLE]):
             return name
     if any(map(cvat.xml_files, source.parts)):
         return "cvat"
     return "coco" if coco_files(source.tree.ending(".json")) else None
+
+
+def in_another_format(source: Source, form: str) -> list[Path]:
+    """The label files among those of `form` that are in another format, for images that have none in `form`.
+
+    One button in labelImg switches its format, and so leaves a folder of both kinds.
+    """
+    if form not in BY_SUFFIX.values() or source.parts[0].split:
+        return []
+    images = source.parts[0].images
+    files = [path for path in source.tree.ending(*BY_SUFFIX) if images.named(path.stem)]
+    own = [path for path in files if BY_SUFFIX[path.suffix.lower()] == form]
+    folders, stems = {path.parent for path in own}, {path.stem for path in own}
+    others = (path for path in files if path.parent in folders and path.stem not in stems)
+    return [path for path in others if _has_objects(PARSERS[BY_SUFFIX[path.suffix.lower()]], path)]
 
 
 def unread_format(source: Source) -> str | None:
