@@ -35,8 +35,8 @@ def hold_out(dataset: Dataset, share: float, seed: int, prints: Fingerprints) ->
     if len(groups) == 1:
         raise UserError(
             f"The labelled images in {dataset.root} are all near-duplicates of each other "
-            f"({few([image.name for image in labelled], 3)}), so a score on some of them would say nothing about new images. "
-            "Label images of another scene, or remove dataset.holdout."
+            f"({few([image.name for image in labelled], 3)}), so a score on some of them would say nothing about "
+            "new images. Label images of another scene, or remove dataset.holdout."
         )
     held = _about(count, groups)
     parts = {
