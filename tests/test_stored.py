@@ -20,9 +20,10 @@ COMMAND = [
     *("train", "dataset=coco", "dataset.root=shapes", "shots=2", "detector.weights=weights"),
     *("detector.image_size=64", "train.precision=float32", "train.device=cpu"),
 ]
+TRAINING = ["train.steps=60", "detector.lr=0.003", "shot=image"]
 RUNS = {
-    "pseudo": ["train.steps=3"],
-    "finetune_lora2": ["train.steps=3", "branch=finetune", "lora.rank=2"],
+    "pseudo": TRAINING,
+    "finetune_lora2": [*TRAINING, "branch=finetune", "lora.rank=2"],
     "zero_shot": ["branch=zero_shot"],
 }
 
@@ -74,15 +75,18 @@ def test_a_format_1_study_is_finished_and_reported(capsys):
     with Path("outputs/report/runs.csv").open(newline="") as file:
         reported = sorted(float(row["AP50"]) for row in csv.DictReader(file))
     assert reported == sorted(result["metrics"]["AP50"] for result in before)
+    assert len(set(reported)) == 3
     assert Path("outputs/report/report.html").read_text().count("data:image/webp") == 8
     main(["status", "outputs"])
     assert "3 runs: 3 finished" in capsys.readouterr().out
 
 
 def test_a_format_1_study_can_be_added_to():
-    main([*COMMAND, "train.steps=3", "branch=finetune", "lora.rank=4"])
-    starts = [result["baselines"]["start"]["AP50"] for result in results() if result["config"]["lora"]["rank"]]
-    assert starts == [pytest.approx(starts[0], abs=0.05)] * 2
+    before = results()
+    main([*COMMAND, *TRAINING, "branch=finetune"])  # the stage that the LoRA run started from
+    [new] = [result for result in results() if result not in before]
+    [lora] = [result for result in before if result["config"]["lora"]["rank"]]
+    assert (len(results()), new["identity"]["model"]) == (4, lora["identity"]["before"]["start"])
 
 
 @pytest.mark.usefixtures("lenient")
