@@ -106,6 +106,11 @@ def test_boxes_in_fractions_of_the_image_are_refused(boxes):
             boxes(form)
 
 
+def test_a_box_before_the_images_corner_is_dropped_and_not_taken_for_fractions(boxes):
+    write_coco({"bbox": [-30.5, -20.5, 10, 10]})
+    assert boxes("coco") == []
+
+
 def test_coco_boxes_written_as_corners_are_refused(boxes):
     write_coco(*({"bbox": [x, 30, x + 20, 50]} for x in (10, 50, 60, 70)))
     with pytest.raises(UserError, match="x1, y1, x2, y2"):

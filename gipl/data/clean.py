@@ -31,7 +31,7 @@ def _is_normalised(split: Split) -> bool:
     """Whether most of its boxes, or many, lie within the first pixel. A stray click or two does not count."""
     boxes = [box.xyxy for image in split.images for box in image.boxes]
     # A box of whole numbers, such as 0, 0, 1, 1, is a pixel.
-    tiny = sum(max(corners) <= 1.1 and any(value % 1 for value in corners) for corners in boxes)
+    tiny = sum(0 < max(corners) <= 1.1 and any(value % 1 for value in corners) for corners in boxes)
     return tiny > min(len(boxes) / 2, 20)
 
 
