@@ -7,41 +7,38 @@ from pathlib import Path
 import numpy as np
 
 from gipl.config.schema import Config
-from gipl.data.prompts import class_prompts
 from gipl.data.task import Task
 from gipl.data.tiles import cut
 from gipl.detectors.limits import fitted_prompts, most_objects
 from gipl.runs.plan import Plan, plan_run
+from gipl.runs.specs import ModelSpec
 from gipl.runs.weights import small_files
 
 TINY = 16  # px at the detector's input: half of one of OWL-ViT's patches
 MANY = 0.25  # of the boxes
 
 
-def advice(task: Task, config: Config) -> tuple[str, ...]:
+def advice(config: Config, task: Task, model: ModelSpec) -> tuple[str, ...]:
     folder = small_files(config.detector.weights)
-    return *_on_prompts(task, config, folder), *_on_recall(task, config, folder), *_on_sizes(task, config)
+    return *_on_prompts(config.detector.name, model, folder), *_on_recall(task, model, folder), *_on_sizes(task, model)
 
 
 def plan_with_advice(config: Config, task: Task) -> Plan:
-    return replace(plan_run(config, task), advice=advice(task, config))
+    plan = plan_run(config, task)
+    return replace(plan, advice=advice(config, task, plan.model))
 
 
-def _on_prompts(task: Task, config: Config, folder: Path | None) -> Iterator[str]:
-    prompts = class_prompts(task.classes, config.dataset, config.detector.prompt) if config.detector.prompt else ()
-    for name, prompt, fitted in zip(task.classes, prompts, fitted_prompts(folder, prompts), strict=False):
+def _on_prompts(detector: str, model: ModelSpec, folder: Path | None) -> Iterator[str]:
+    for name, prompt, fitted in zip(model.classes, model.prompts, fitted_prompts(folder, model.prompts), strict=False):
         if fitted != prompt:
             yield (
-                f"The prompt for the class {name} is too long for {config.detector.name}, and is shortened to "
+                f"The prompt for the class {name} is too long for {detector}, and is shortened to "
                 f'"{fitted}". To choose its words yourself, use dataset.prompts_file.'
             )
 
 
-def _on_recall(task: Task, config: Config, folder: Path | None) -> Iterator[str]:
-    detector = config.detector
-    limit = most_objects(
-        folder, detector.image_size, {option: getattr(detector, option) for option in detector.options}
-    )
+def _on_recall(task: Task, model: ModelSpec, folder: Path | None) -> Iterator[str]:
+    limit = most_objects(folder, model)
     in_image = max(len(image.objects) for image in task.scored.images)
     if in_image > task.max_detections:
         yield f"Recall is limited: an image has {in_image} objects. Raise eval.max_detections past that."
@@ -52,8 +49,7 @@ def _on_recall(task: Task, config: Config, folder: Path | None) -> Iterator[str]
         yield f"Recall is limited: {what} has {in_tile} objects, and at most {limit} can be found. {remedy}."
 
 
-def _on_sizes(task: Task, config: Config) -> Iterator[str]:
-    tile = config.dataset.tile
-    if task.relative_sides.size and (share := np.mean(task.relative_sides * config.detector.image_size < TINY)) > MANY:
-        remedy = "a smaller dataset.tile" if tile else "tiles, as with dataset.tile=512"
+def _on_sizes(task: Task, model: ModelSpec) -> Iterator[str]:
+    if task.relative_sides.size and (share := np.mean(task.relative_sides * model.image_size < TINY)) > MANY:
+        remedy = "a smaller dataset.tile" if task.tiling else "tiles, as with dataset.tile=512"
         yield f"{share:.0%} of the boxes are under {TINY} px at the detector's input size. Try {remedy}."

@@ -25,6 +25,7 @@ from gipl.data.splits import SPLITS
 from gipl.data.task import Tasks
 from gipl.errors import UserError, raise_faults
 from gipl.files import slug
+from gipl.runs.plan import model_spec
 from gipl.terminal import console, counted, say, show_table
 
 SIZES = {"smallest": 0, "5%": 5, "median": 50, "95%": 95, "largest": 100}
@@ -119,7 +120,7 @@ def _as_a_run(config: Config, tasks: Tasks, dataset: Dataset) -> tuple[Sequence[
     """The notes that a run with these settings would give, and its refusal if the data would leak into its score."""
     try:
         task = tasks.load(config)
-        return (*task.notes, *advice(task, config)), []
+        return (*task.notes, *advice(config, task, model_spec(config, task))), []
     except Leak as leak:
         return dataset.notes, [leak]
     except UserError as error:  # the files are sound, and other settings may suit them

@@ -85,7 +85,7 @@ def run_all(jobs: Sequence[tuple[Sequence[str], DictConfig]], typed: Sequence[st
         check_slurm(waiting, slurm, any(config.dry_run for config in configs))
     state_the_bill(waiting)
     if any(config.dry_run for config in configs):
-        show_dry_run(runs, len(jobs))
+        show_dry_run(runs, waiting, len(jobs))
         return
     for detector in {plan.config.detector.weights: plan.config.detector for plan in waiting}.values():
         fetch(detector.weights, detector.vocabulary)

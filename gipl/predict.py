@@ -9,7 +9,7 @@ from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.image_folders import list_images
 from gipl.data.predicted import BOXES, PICTURES
 from gipl.errors import UserError, listing
-from gipl.runs.card import CARD, MODEL, read_card
+from gipl.runs.card import CARD, MODEL, RESTORE, read_card
 from gipl.runs.predictions import check_replaceable, write_predictions
 from gipl.runs.specs import Compute
 from gipl.runs.status import RESULT
@@ -22,7 +22,7 @@ def predict(run: Path, inputs: Sequence[Path], out: Path, min_score: float | Non
         runs = sorted(str(path.parent) for path in run.glob(f"*/{RESULT}"))
         remedy = f"Give one of the runs in it:{listing(runs)}" if runs else "Give the run folder that training printed."
         if (run / RESULT).is_file():
-            remedy = "Copy the run folder again, or run its training command again, which restores the model."
+            remedy = RESTORE
         raise UserError(f"{run} is not a finished run: it has no {MODEL}/{CARD}. {remedy}")
     card = read_card(run / MODEL)
     if card.output is None:

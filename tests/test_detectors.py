@@ -241,7 +241,7 @@ def test_a_frozen_tower_has_no_dropout(build, detector):
 
 def test_the_limit_that_a_dry_run_states_is_the_detectors_own(build, option):
     model, planned = build(option)
-    limit = most_objects(small_files(planned.config.detector.weights), model.spec.image_size, model.spec.options)
+    limit = most_objects(small_files(planned.config.detector.weights), model.spec)
     assert limit == (None if "glip" in option else model.candidate_count)
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gipl.data.records import Dataset, squashed
@@ -31,6 +31,13 @@ def join_spellings(files: Iterable[Iterable[str]], notes: list[str]) -> dict[str
         if len(names) > 1 and key not in apart:
             notes.append(f"The names {' and '.join(names)} are read as one class, {names[0]}.")
     return {name: name if key in apart else names[0] for key, names in alike.items() for name in names}
+
+
+def join_classes(files: Sequence[Sequence[str]], notes: list[str]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """From each file's list of names: the classes in order of appearance, and the class number of every spelling."""
+    spellings = join_spellings(files, notes)
+    classes = tuple(dict.fromkeys(spellings[name] for names in files for name in names))
+    return classes, {name: classes.index(spelling) for name, spelling in spellings.items()}
 
 
 def without_placeholders(dataset: Dataset, notes: list[str]) -> Dataset:

@@ -44,8 +44,6 @@ class Header(NamedTuple):
 def _reading(path: Path) -> Iterator[None]:
     try:
         yield
-    except UserError:
-        raise
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing. Restore it, or take it out of the labels.") from error
     except Exception as error:  # on a damaged file, each codec raises errors of its own

@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PHOTOMETRIC, TiffFile, TiffPage
 
 GDAL_METADATA, GDAL_NODATA, ORIENTATION = 42112, 42113, 274
 COLOUR_OF_BAND = re.compile(r'sample="(\d+)"[^>]*role="(?:colorinterp|description)"[^>]*>(red|green|blue)<', re.I)
+NOT_A_PAGE = FILETYPE.REDUCEDIMAGE | FILETYPE.MASK  # an overview or a mask of another page
 MOST_BANDS_IN_A_STACK = 16
 OPAQUE_SHARE = 0.25  # of the visible pixels, in a band of real transparency
 
@@ -32,9 +33,9 @@ class Raster(NamedTuple):
 
 def read_layout(path: Path) -> Layout:
     with TiffFile(path) as file:
-        page = file.pages.first
-        height, width, bands = _stack_shape(file) or (page.imagelength, page.imagewidth, page.samplesperpixel)
-        pages = 1 if _stack_shape(file) else sum(not getattr(one, "subfiletype", 0) & 0b101 for one in file.pages)
+        page, stack = file.pages.first, _stack_shape(file)
+        height, width, bands = stack or (page.imagelength, page.imagewidth, page.samplesperpixel)
+        pages = 1 if stack else sum(not getattr(one, "subfiletype", 0) & NOT_A_PAGE for one in file.pages)
         is_raw = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.MINISBLACK) or (
             page.photometric == PHOTOMETRIC.MINISWHITE and page.bitspersample > 8
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from gipl.files import read_json
+from gipl.runs.specs import ModelSpec
 
 OWL_TOKENS = 16  # where its config does not say
 CLIP_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
@@ -18,19 +19,19 @@ def _config(folder: Path | None) -> Mapping[str, Any]:
     return read_json(folder / "config.json") if folder and (folder / "config.json").is_file() else {}
 
 
-def most_objects(folder: Path | None, image_size: int, options: Mapping[str, int]) -> int | None:
+def most_objects(folder: Path | None, model: ModelSpec) -> int | None:
     """How many objects the detector can find in one image, where that is known and low enough to matter."""
-    if "proposals" in options:
-        return options["proposals"] * pooled_steps(options["sampling_steps"], bool(options["pool_last_step"]))
+    if "proposals" in model.options:
+        return model.options["proposals"] * pooled_steps(model)
     config = _config(folder)
     if patch := config.get("vision_config", {}).get("patch_size"):
-        return patches_per_side(image_size, patch) ** 2
+        return patches_per_side(model.image_size, patch) ** 2
     return config.get("num_queries")
 
 
-def pooled_steps(sampling_steps: int, pool_last_step: bool) -> int:
+def pooled_steps(model: ModelSpec) -> int:
     """DiffusionDet's steps whose boxes are reported. The original leaves out the last of several."""
-    return max(1, sampling_steps - (not pool_last_step))
+    return max(1, model.options["sampling_steps"] - (not model.options["pool_last_step"]))
 
 
 def patches_per_side(image_size: int, patch: int) -> int:

@@ -9,7 +9,7 @@ from itertools import chain
 from torch import Tensor
 
 from gipl.data.images import load_image
-from gipl.data.records import Image, Images
+from gipl.data.records import Image, Images, confident
 from gipl.data.tiles import Window, merge, windows
 from gipl.detectors.base import Detector
 from gipl.detectors.views import resized
@@ -40,7 +40,7 @@ def detect(
         boxes = merge(image, found)
         if min_score is None:
             return replace(image, boxes=boxes[:max_detections])
-        return replace(image, boxes=tuple(box for box in boxes if (box.score or 0) >= min_score))
+        return confident((replace(image, boxes=boxes),), min_score)[0]
 
     always_from = math.inf if min_score is None else min_score
     grids = [windows(image, detector.spec.tiling) for image in images]

@@ -17,6 +17,7 @@ MODEL = "model"  # the folder in a run's
 CARD = "model.json"
 TENSORS: Final = "changes.safetensors"
 EARLIER: Final = "earlier.safetensors"  # the changes of the stage before, where the last left some as they were
+RESTORE = "Copy the run folder again, or run its training command again, which restores the model."
 ZEROED_BLOCK = 65_536  # bytes in a row, which no trained layer has
 
 
@@ -60,10 +61,7 @@ def read_card(folder: Path) -> ModelCard:
 def check_tensors(folder: Path) -> None:
     """Refuse a model whose files have changed since they were saved."""
     if damaged := damaged_files(folder) if (folder / CHECKSUMS).exists() else _with_zeroed_blocks(folder):
-        raise UserError(
-            f"{damaged[0]} is damaged: it is not as it was saved. Copy the run folder again, or run its training "
-            "command again, which restores the model."
-        )
+        raise UserError(f"{damaged[0]} is damaged: it is not as it was saved. {RESTORE}")
 
 
 def _with_zeroed_blocks(folder: Path) -> list[Path]:

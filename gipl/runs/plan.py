@@ -176,9 +176,9 @@ def check_unchanged(plan: Plan) -> None:
         raise UserError(f"These have changed since the command began. Run it again:{listing(changed, 5)}")
 
 
-def plan_run(config: Config, task: Task) -> Plan:
-    detector, lora = config.detector, config.lora
-    model = ModelSpec(
+def model_spec(config: Config, task: Task) -> ModelSpec:
+    detector = config.detector
+    return ModelSpec(
         target=detector.target,
         classes=task.classes,
         prompts=class_prompts(task.classes, config.dataset, detector.prompt) if detector.prompt else (),
@@ -186,6 +186,10 @@ def plan_run(config: Config, task: Task) -> Plan:
         options={option: getattr(detector, option) for option in detector.options},
         tiling=task.tiling,
     )
+
+
+def plan_run(config: Config, task: Task) -> Plan:
+    detector, lora, model = config.detector, config.lora, model_spec(config, task)
     weights = weights_key(detector.weights)
     compute = Compute(device=config.train.device, precision=config.train.precision)
     if not config.trains:

@@ -8,7 +8,7 @@ from typing import Any
 
 from gipl.runs.plan import Plan
 from gipl.runs.result import Result, read_result
-from gipl.runs.status import is_finished, is_verified
+from gipl.runs.status import is_finished
 from gipl.terminal import command, counted, say, show_table
 
 BRANCHES = {
@@ -34,13 +34,14 @@ def show_plan(plan: Plan) -> None:
         say(note, "yellow")
 
 
-def show_dry_run(runs: Sequence[Plan], combinations: int) -> None:
-    waiting = [plan for plan in runs if not is_verified(plan.folder)]
+def show_dry_run(runs: Sequence[Plan], waiting: Sequence[Plan], combinations: int) -> None:
+    """`waiting` are those of the runs that are still to do."""
+    unfinished = {plan.folder for plan in waiting}
     users = Counter(stage.folder_in(plan.store) for plan in waiting for stage in plan.stages)
     to_do = {}
     for plan in runs:
         show_plan(plan)
-        if is_verified(plan.folder):
+        if plan.folder not in unfinished:
             say("Finished already.")
             continue
         for stage in plan.stages:

@@ -12,7 +12,8 @@ from pycocotools import mask
 from pydantic import BeforeValidator, TypeAdapter
 from pydantic.dataclasses import dataclass
 
-from gipl.data.classes import join_spellings
+from gipl.data.classes import join_classes
+from gipl.data.clean import ROUNDING
 from gipl.data.finder import Finder
 from gipl.data.formats.coco_files import choose_files, is_shot_file
 from gipl.data.formats.json_file import LENIENT, ClassName, Pixels, parse_json
@@ -70,9 +71,7 @@ def read(source: Source) -> Dataset:
         with source.noting_faults():
             files[name] = _parse(path) if path.is_file() else _listing(chosen[name][1].images)
     listed = [[category.name for category in file.categories] for file in files.values()]
-    spellings = join_spellings(listed, source.notes)
-    classes = tuple(dict.fromkeys(spellings[name] for names in listed for name in names))
-    labels = {name: classes.index(spelling) for name, spelling in spellings.items()}
+    classes, labels = join_classes(listed, source.notes)
     splits = {}
     for name, file in files.items():
         with source.noting_faults():
@@ -212,7 +211,7 @@ def _check_not_corners(path: Path, file: _File) -> None:
     sizes, outside = {str(image.id): (image.width, image.height) for image in file.images}, 0
     for annotation in (boxed := [annotation for annotation in file.annotations or () if annotation.bbox]):
         (x, y, third, fourth), (width, height) = annotation.bbox or (0, 0, 0, 0), sizes[str(annotation.image_id)]
-        if not (x <= third <= width + 2 and y <= fourth <= height + 2):
+        if not (x <= third <= width + ROUNDING and y <= fourth <= height + ROUNDING):
             return
         outside += x + third > 1.1 * width or y + fourth > 1.1 * height
     if outside >= max(3, len(boxed) / 5):

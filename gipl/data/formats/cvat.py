@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
-from gipl.data.classes import join_spellings
+from gipl.data.classes import join_classes
 from gipl.data.formats.lines import numbers
 from gipl.data.formats.per_image import Object
 from gipl.data.formats.shapes import ellipse, hull, rotated, skipped_note
@@ -42,10 +42,9 @@ def read(source: Source) -> Dataset:
             names = (path.relative_to(part.images.tree.root).as_posix() for path in part.images.images)
             frames += [(part, _Frame(part.images.tree.root, name, "", (0, 0), [])) for name in names]
     source.notes.extend(skipped_note(skipped))
-    spellings = join_spellings(listed, source.notes)
-    classes = tuple(dict.fromkeys(spellings[name] for names in listed for name in names))
+    classes, label_of = join_classes(listed, source.notes)
 
-    splits, label_of = {}, {name: classes.index(spelling) for name, spelling in spellings.items()}
+    splits = {}
     for name, members in _by_split(frames, source).items():
         images = []
         for number, (path, frame) in enumerate(sorted(members.items(), key=lambda item: item[1].name), start=1):

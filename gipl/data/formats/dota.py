@@ -20,6 +20,7 @@ FIRST = (
 )
 CLASSES = {"1.0": FIRST, "1.5": (*FIRST, "container-crane"), "2.0": (*FIRST, "container-crane", "airport", "helipad")}
 SPELLINGS = {version: set(map(squashed, names)) for version, names in CLASSES.items()}
+NUMBER = re.compile(r"[-+.\d]+")
 
 
 def read(source: Source) -> Dataset:
@@ -74,9 +75,9 @@ def parse(path: Path, version: str | None = None) -> Labels:
         if text.lower().startswith(("imagesource", "gsd", "acquisition")):
             return None
         words = text.replace(",", " ").split()
-        if len(words) < 9 or re.fullmatch(r"[-+.\d]+", words[8]):
+        if len(words) < 9 or NUMBER.fullmatch(words[8]):
             raise ValueError(f"it has {len(words)} values" if len(words) < 9 else "its ninth value is no class name")
-        flags = words[-1:] if len(words) > 9 and re.fullmatch(r"[-+.\d]+", words[-1]) else []
+        flags = words[-1:] if len(words) > 9 and NUMBER.fullmatch(words[-1]) else []
         name = tidy(" ".join(words[8 : len(words) - len(flags)]))
         if version and squashed(name) not in SPELLINGS[version]:
             raise ValueError(f"{name[:40]!r} is no class of DOTA {version}")

@@ -42,12 +42,8 @@ class DiffusionDet(Detector):
         if spec.prompts:
             raise UserError("DiffusionDet is closed-set and reads no prompts. Leave detector.prompt null.")
         self.proposals = spec.options["proposals"]
-        self.candidate_count = self.proposals * self.pooled_steps
+        self.candidate_count = self.proposals * pooled_steps(spec)
         self.net = self._network()
-
-    @property
-    def pooled_steps(self) -> int:
-        return pooled_steps(self.spec.options["sampling_steps"], bool(self.spec.options["pool_last_step"]))
 
     def _network(self) -> Network:
         tensors = read_checkpoint(self.base)
@@ -77,7 +73,7 @@ class DiffusionDet(Detector):
         """Each step reports as many of its best box-class pairs as there are proposals."""
         maps, count = self.maps(images), self.spec.options["sampling_steps"]
         steps = sample(lambda at, time: self(images, maps, at, [time])[-1], draws, self.proposals, count)
-        guesses = [guess for _, guess in islice(steps, self.pooled_steps)]
+        guesses = [guess for _, guess in islice(steps, pooled_steps(self.spec))]
         boxes, logits, features = (torch.stack(part, dim=1) for part in zip(*guesses, strict=True))
         best = logits.flatten(2).topk(self.proposals).indices
         reported = torch.zeros_like(logits, dtype=torch.bool).flatten(2).scatter_(2, best, True).view_as(logits)
