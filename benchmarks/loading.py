@@ -100,13 +100,15 @@ def tile(path: Path, folder: Path) -> tuple[float, int]:
 
 
 def group(count: int) -> tuple[float, int]:
-    rng, prints = np.random.default_rng(0), {}
+    rng, fingerprints = np.random.default_rng(0), {}
     for number in range(0, count, 2):
         scene = 128 + 400 * gaussian_filter(rng.standard_normal((32, 32)), 3)
         for name in map(str, (number, number + 1)):
-            prints[Path(name)] = Fingerprint(name, rng.normal(scene, 2).clip(0, 255).astype(np.uint8), 8, 3, 1, False)
+            fingerprints[Path(name)] = Fingerprint(
+                name, rng.normal(scene, 2).clip(0, 255).astype(np.uint8), 8, 3, 1, False
+            )
     start = time.perf_counter()
-    groups = len(set(duplicate_groups(prints).values()))
+    groups = len(set(duplicate_groups(fingerprints).values()))
     return time.perf_counter() - start, groups
 
 

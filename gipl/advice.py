@@ -12,14 +12,14 @@ from gipl.data.tiles import cut
 from gipl.detectors.limits import fitted_prompts, most_objects
 from gipl.runs.plan import Plan, plan_run
 from gipl.runs.specs import ModelSpec
-from gipl.runs.weights import small_files
+from gipl.runs.weights import config_folder
 
 TINY = 16  # px at the detector's input: half of one of OWL-ViT's patches
 MANY = 0.25  # of the boxes
 
 
 def advice(config: Config, task: Task, model: ModelSpec) -> tuple[str, ...]:
-    folder = small_files(config.detector.weights)
+    folder = config_folder(config.detector.weights)
     return *_on_prompts(config.detector.name, model, folder), *_on_recall(task, model, folder), *_on_sizes(task, model)
 
 

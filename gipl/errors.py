@@ -33,6 +33,6 @@ def listing(items: Sequence[object], most: int = 20) -> str:
     return "".join(lines)
 
 
-def few(items: Sequence[object], most: int = 5) -> str:
+def first_few(items: Sequence[object], most: int = 5) -> str:
     """The first of many names, on one line."""
     return ", ".join(map(str, items[:most])) + ", ..." * (len(items) > most)

@@ -27,7 +27,7 @@ def whole(path: Path) -> Iterator[Path]:
         yield draft
         try:
             if not draft.is_dir():
-                # Or a power cut could leave the new name on an empty file. A link to a read-only file needs none.
+                # Without a sync, a power cut could leave an empty file. A link to a read-only file needs no sync.
                 with suppress(PermissionError), draft.open("r+b") as file:
                     os.fsync(file.fileno())
             draft.replace(path)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.image_folders import list_images
-from gipl.data.predicted import BOXES, PICTURES
+from gipl.data.prediction_folder import BOXES, PICTURES
 from gipl.errors import UserError, listing
 from gipl.runs.card import CARD, MODEL, RESTORE, read_card
 from gipl.runs.predictions import check_replaceable, write_predictions
@@ -29,9 +29,9 @@ def predict(run: Path, inputs: Sequence[Path], out: Path, min_score: float | Non
         raise UserError(f"{run / MODEL} holds an unfinished stage's model. Give the run folder that training printed.")
     check_replaceable(out, inputs)
     listed, faults, notes = list_images(inputs, skip=out / PICTURES)
-    prints = Fingerprints()
-    faults += prints.faults(listed).values()
-    if not (readable := prints.of(listed)):
+    fingerprints = Fingerprints()
+    faults += fingerprints.faults(listed).values()
+    if not (readable := fingerprints.of(listed)):
         raise UserError(f"No image can be read:{listing(faults)}")
     images = tuple(replace(image, id=n) for n, image in enumerate((i for i in listed if i.path in readable), start=1))
     for note in (*notes, *reading_notes(readable)):

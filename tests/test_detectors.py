@@ -17,7 +17,7 @@ from gipl.detectors.tensors import Example
 from gipl.detectors.views import View, Viewer, resized
 from gipl.errors import UserError
 from gipl.runs.specs import Adapters
-from gipl.runs.weights import small_files
+from gipl.runs.weights import config_folder
 from gipl.training.lora import add_adapters
 
 # DiffusionDet pools only boxes of over 112 pixels from these.
@@ -241,7 +241,7 @@ def test_a_frozen_tower_has_no_dropout(build, detector):
 
 def test_the_limit_that_a_dry_run_states_is_the_detectors_own(build, option):
     model, planned = build(option)
-    limit = most_objects(small_files(planned.config.detector.weights), model.spec)
+    limit = most_objects(config_folder(planned.config.detector.weights), model.spec)
     assert limit == (None if "glip" in option else model.candidate_count)
 
 

@@ -78,7 +78,9 @@ def _expected(dataset: DatasetConfig) -> str:
     )
 
 
-def read_dataset(dataset: DatasetConfig, root: Path, shots: str | None, prints: Fingerprints | None = None) -> Dataset:
+def read_dataset(
+    dataset: DatasetConfig, root: Path, shots: str | None, fingerprints: Fingerprints | None = None
+) -> Dataset:
     """Files that are missing or broken end up in its `faults`. `shots` is a pattern for the K_shot files to read."""
     gc.disable()  # its passes over a million new records, none of them garbage, would take most of the time
     try:
@@ -100,7 +102,7 @@ def read_dataset(dataset: DatasetConfig, root: Path, shots: str | None, prints: 
     faults = tuple({str(fault): fault for fault in source.faults}.values())
     found = replace(found, splits=splits, notes=(*source.notes, *repairs), faults=faults)
     if dataset.holdout and not faults:
-        return hold_out(found, dataset.holdout, dataset.holdout_seed, prints or Fingerprints())
+        return hold_out(found, dataset.holdout, dataset.holdout_seed, fingerprints or Fingerprints())
     return found
 
 

@@ -26,39 +26,42 @@ BATCH = 512  # pairs
 
 
 def duplicate_groups(
-    prints: Mapping[Path, Fingerprint], marks: Mapping[Path, np.ndarray] | None = None
+    fingerprints: Mapping[Path, Fingerprint], extra_features: Mapping[Path, np.ndarray] | None = None
 ) -> dict[Path, int]:
     """A number for each image. Two images share one if a chain of copies or near-duplicates joins them.
 
-    `marks` are vectors that tell apart images with like thumbnails: near-duplicates' lie within 1 of each other.
+    With `extra_features`, two images are near-duplicates only if those vectors also lie within 1 of each other.
     """
     from scipy.cluster.hierarchy import DisjointSet
 
-    prints = dict(sorted(prints.items(), key=lambda item: item[1].pixels))  # so that names and order change nothing
-    groups, first = DisjointSet(range(len(prints))), dict[tuple[str, str], int]()
-    for index, (path, one) in enumerate(prints.items()):
+    fingerprints = dict(
+        sorted(fingerprints.items(), key=lambda item: item[1].pixels)
+    )  # so that names and order change nothing
+    groups, first = DisjointSet(range(len(fingerprints))), dict[tuple[str, str], int]()
+    for index, (path, one) in enumerate(fingerprints.items()):
         groups.merge(index, first.setdefault(("pixels", one.pixels), index))
         if copy := ROBOFLOW_COPY.fullmatch(path.stem):
             groups.merge(index, first.setdefault(("photo", copy[1]), index))
 
-    extra = np.array([marks[path] if marks else () for path in prints])
-    thumbnails = np.array([one.thumbnail for one in prints.values()]).reshape(-1, SIDE, SIDE)
+    extra = np.array([extra_features[path] if extra_features else () for path in fingerprints])
+    thumbnails = np.array([one.thumbnail for one in fingerprints.values()]).reshape(-1, SIDE, SIDE)
     rows = [row for (kind, _), row in first.items() if kind == "pixels" and thumbnails[row].std() >= MIN_CONTRAST]
-    for _ in range(MOST_PASSES):  # many close copies hide all other neighbours, until one stands for them
+    # An image with many close copies has only those as neighbours, so each further pass keeps one image per group.
+    for _ in range(MOST_PASSES):
         count = groups.n_subsets
         for row, other in _near_duplicates(thumbnails[rows], extra[rows]) if len(rows) > 1 else ():
             groups.merge(rows[row], rows[other])
         if groups.n_subsets == count:
             break
         rows = list({groups[row]: row for row in rows}.values())
-    return {path: groups[index] for index, path in enumerate(prints)}
+    return {path: groups[index] for index, path in enumerate(fingerprints)}
 
 
-def _near_duplicates(thumbnails: np.ndarray, marks: np.ndarray) -> Iterator[tuple[int, int]]:
+def _near_duplicates(thumbnails: np.ndarray, extra_features: np.ndarray) -> Iterator[tuple[int, int]]:
     from scipy.spatial import KDTree
 
     points = np.concatenate([_descriptors(thumbnails[at : at + BATCH]) for at in range(0, len(thumbnails), BATCH)])
-    points = np.hstack([points / RADIUS, marks])
+    points = np.hstack([points / RADIUS, extra_features])
     _, nearest = KDTree(points).query(points, NEIGHBOURS + 1, eps=2, distance_upper_bound=1)
     pairs = np.stack([np.arange(len(points)).repeat(NEIGHBOURS + 1), nearest.ravel()], axis=1)
     pairs = np.unique(np.sort(pairs[(pairs[:, 0] != pairs[:, 1]) & (pairs[:, 1] < len(points))]), axis=0)
@@ -103,7 +106,7 @@ def _residuals(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """What a tone curve and a small affine motion do not explain of the difference: one step of Lucas-Kanade."""
     mean, (y, x) = (first + second) / 2, np.mgrid[-1 : 1 : SIDE * 1j, -1 : 1 : SIDE * 1j]
     motions = [slope * weight for slope in np.gradient(mean, axis=(1, 2)) for weight in (1, x, y)]
-    causes = np.stack([np.ones_like(mean), mean, mean**2, *motions], axis=1).reshape(len(mean), -1, SIDE**2)
+    regressors = np.stack([np.ones_like(mean), mean, mean**2, *motions], axis=1).reshape(len(mean), -1, SIDE**2)
     difference = (first - second).reshape(len(mean), -1, 1)
-    weights = np.linalg.solve(causes @ causes.mT + 1e-3 * np.eye(causes.shape[1]), causes @ difference)
-    return (difference - causes.mT @ weights).reshape(first.shape)
+    weights = np.linalg.solve(regressors @ regressors.mT + 1e-3 * np.eye(regressors.shape[1]), regressors @ difference)
+    return (difference - regressors.mT @ weights).reshape(first.shape)

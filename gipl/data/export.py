@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gipl.data.predicted import SIGNATURE
+from gipl.data.prediction_folder import SIGNATURE
 from gipl.data.records import Box, Id, Images
 
 CategoryIds = Mapping[int, Id]

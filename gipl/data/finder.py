@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from gipl.data.images import COMMON_SUFFIXES, SUFFIXES
-from gipl.data.predicted import BOXES, ORIGINALS
+from gipl.data.prediction_folder import BOXES, ORIGINALS
 from gipl.data.splits import IMAGE_WORDS, split_word, words_in
 from gipl.data.tree import Tree, shared_start
 from gipl.errors import UserError

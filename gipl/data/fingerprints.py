@@ -13,7 +13,7 @@ import PIL.Image
 
 from gipl.data.images import MAX_PIXELS, load_image, read_header
 from gipl.data.records import Image
-from gipl.errors import UserError, few, raise_faults
+from gipl.errors import UserError, first_few, raise_faults
 from gipl.files import digest, remove_drafts, whole
 from gipl.terminal import counted, progress
 
@@ -118,15 +118,15 @@ def _fingerprint(image: Image) -> Fingerprint | UserError:
     )
 
 
-def reading_notes(prints: Mapping[Path, Fingerprint]) -> Iterator[str]:
+def reading_notes(fingerprints: Mapping[Path, Fingerprint]) -> Iterator[str]:
     """What the reader did to these images, where it could not take them as they are."""
     kinds = {
-        "Stretched to 8 bits": [path for path, one in prints.items() if one.bits > 8],
-        "Bands beyond the colours and any transparency are not read": [
-            path for path, one in prints.items() if one.is_converted and one.bands not in (1, 3)
+        "Stretched to 8 bits": [path for path, one in fingerprints.items() if one.bits > 8],
+        "Only the colour bands and any transparency are read": [
+            path for path, one in fingerprints.items() if one.is_converted and one.bands not in (1, 3)
         ],
-        "Only the first page or frame is read": [path for path, one in prints.items() if one.pages > 1],
+        "Only the first page or frame is read": [path for path, one in fingerprints.items() if one.pages > 1],
     }
     for what, paths in kinds.items():
         if paths:
-            yield f"{what}: {counted(len(paths), 'image')} ({few(paths)})."
+            yield f"{what}: {counted(len(paths), 'image')} ({first_few(paths)})."

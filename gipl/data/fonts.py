@@ -52,7 +52,7 @@ def drawable(text: str) -> tuple[str, str]:
     return "".join(letter if _has(_dejavu(), letter) else f"[U+{ord(letter):04X}]" for letter in text), _dejavu()
 
 
-def lettering(text: str, size: int) -> tuple[str, ImageFont.FreeTypeFont]:
+def text_and_font(text: str, size: int) -> tuple[str, ImageFont.FreeTypeFont]:
     """What to draw for this text, and in which font."""
     text, file = drawable(text)
     return text, _font(file, size)

@@ -11,13 +11,13 @@ from gipl.data.duplicates import duplicate_groups
 from gipl.data.fingerprints import Fingerprints
 from gipl.data.records import Dataset, Image
 from gipl.data.shots import dice_for
-from gipl.errors import UserError, few
+from gipl.errors import UserError, first_few
 from gipl.terminal import counted
 
-SAME_PLACE = 0.01  # of an image's side
+SAME_PLACE = 0.01  # boxes within this share of an image's side count as being in one place
 
 
-def hold_out(dataset: Dataset, share: float, seed: int, prints: Fingerprints) -> Dataset:
+def hold_out(dataset: Dataset, share: float, seed: int, fingerprints: Fingerprints) -> Dataset:
     """Move about this share of the labelled train images to val. Copies and near-duplicates stay on one side."""
     if "val" in dataset.splits:
         raise UserError(f"{dataset.root} has a val split already. Remove dataset.holdout.")
@@ -27,18 +27,20 @@ def hold_out(dataset: Dataset, share: float, seed: int, prints: Fingerprints) ->
         raise UserError(f"dataset.holdout needs two labelled train images, and {dataset.root} has fewer. Remove it.")
     labelled.sort(key=lambda image: dice_for(seed, "hold out", image).random())
     count = max(1, round(share * len(labelled)))
-    groups = _in_groups(labelled, duplicate_groups(prints.of(labelled)))
-    if len(labelled) - max(map(len, groups)) < min(count, len(labelled) - count) / 2 or len(groups) == 1:
+    groups = _in_groups(labelled, duplicate_groups(fingerprints.of(labelled)))
+    outside_largest, smaller_side = len(labelled) - max(map(len, groups)), min(count, len(labelled) - count)
+    if outside_largest < smaller_side / 2 or len(groups) == 1:
+        # One group is too large to allow the split.
         # A fixed camera's images all look alike if the objects are small. Their boxes tell them apart.
         summaries = {image.path: _box_summary(image) for image in labelled}
-        groups = _in_groups(labelled, duplicate_groups(prints.of(labelled), summaries))
+        groups = _in_groups(labelled, duplicate_groups(fingerprints.of(labelled), summaries))
     if len(groups) == 1:
         raise UserError(
             f"The labelled images in {dataset.root} are all near-duplicates of each other "
-            f"({few([image.name for image in labelled], 3)}), so a score on some of them would say nothing about "
+            f"({first_few([image.name for image in labelled], 3)}), so a score on some of them would say nothing about "
             "new images. Label images of another scene, or remove dataset.holdout."
         )
-    held = _about(count, groups)
+    held = _choose_groups(count, groups)
     parts = {
         "train": replace(train, images=tuple(image for image in train.images if image.path not in held)),
         "val": replace(train, images=tuple(image for image in train.images if image.path in held), repairs={}),
@@ -67,7 +69,7 @@ def _box_summary(image: Image) -> np.ndarray:
     return np.column_stack([[2 * box.label for box in image.objects], distances / SAME_PLACE]).mean(axis=0)
 
 
-def _about(count: int, groups: list[list[Path]]) -> set[Path]:
+def _choose_groups(count: int, groups: list[list[Path]]) -> set[Path]:
     """Whole groups, in their order, for as long as each brings the total nearer to `count`. One is always left."""
     held, left = set[Path](), len(groups)
     for group in groups:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from gipl.data.images import SUFFIXES, with_sizes
 from gipl.data.records import Image, Images
 from gipl.data.tree import Tree, shared_start
-from gipl.errors import UserError, few, raise_faults
+from gipl.errors import UserError, first_few, raise_faults
 from gipl.terminal import counted
 
 # Labels and other files that nobody would expect to be read as an image.
@@ -44,8 +44,10 @@ def list_images(inputs: Sequence[Path], skip: Path) -> ImageList:
                 paths["/".join([*start[depth:], *tree.folders_of(path), path.name])] = path
             elif not path.name.lower().endswith(SIDECARS):
                 others[path.suffix.lower() or "other"].append(path)
-    notes = [f"Not read as images: {counted(len(own), f'{kind} file')} ({few(own)})." for kind, own in others.items()]
-    notes += [f"Not read, since they hold earlier predictions: {few(outputs)}."] if outputs else []
+    notes = [
+        f"Not read as images: {counted(len(own), f'{kind} file')} ({first_few(own)})." for kind, own in others.items()
+    ]
+    notes += [f"Not read, since they hold earlier predictions: {first_few(outputs)}."] if outputs else []
     if not paths:
         where = f"{inputs[0]} holds" if len(inputs) == 1 else "These folders hold"
         raise UserError(" ".join([f"{where} no images. These endings are read: {' '.join(SUFFIXES)}.", *notes]))

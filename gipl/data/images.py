@@ -118,7 +118,8 @@ def load_image(image: Image) -> PIL.Image.Image:
         else:
             picture = _as_picture(read_raster(image.path) if header.decoder == "tiff" else _deep_png(image.path))
             picture.getexif()[ExifTags.Base.Orientation] = header.orientation
-        if not header.size != (image.width, image.height) == header.stored_size:  # unless it was labelled as stored
+        labelled_as_stored = header.stored_size != header.size and (image.width, image.height) == header.stored_size
+        if not labelled_as_stored:
             ImageOps.exif_transpose(picture, in_place=True)
         return _on_white(picture)
 

@@ -20,11 +20,13 @@ class Leak(UserError):
     """A run would be scored on an image that it learns from."""
 
 
-def check_apart(support: Split, scored: Split, scored_name: str, prints: Fingerprints) -> None:
+def check_apart(support: Split, scored: Split, scored_name: str, fingerprints: Fingerprints) -> None:
     """Refuse a scored image that has the very pixels of a support image."""
-    learned = {one.pixels: path for path, one in prints.of(support.images).items()}
+    learned = {one.pixels: path for path, one in fingerprints.of(support.images).items()}
     if pairs := [
-        f"{learned[one.pixels]} and {path}" for path, one in prints.of(scored.images).items() if one.pixels in learned
+        f"{learned[one.pixels]} and {path}"
+        for path, one in fingerprints.of(scored.images).items()
+        if one.pixels in learned
     ]:
         raise Leak(
             f"The same image is in the support set and in the {scored_name} split, which would inflate the score. "
@@ -32,22 +34,22 @@ def check_apart(support: Split, scored: Split, scored_name: str, prints: Fingerp
         )
 
 
-@cached(LRUCache(8), key=lambda prints: frozenset((path, one.pixels) for path, one in prints.items()))
-def _groups(prints: Mapping[Path, Fingerprint]) -> dict[Path, int]:
+@cached(LRUCache(8), key=lambda fingerprints: frozenset((path, one.pixels) for path, one in fingerprints.items()))
+def _groups(fingerprints: Mapping[Path, Fingerprint]) -> dict[Path, int]:
     """The runs of a sweep compare the same splits again and again."""
-    return duplicate_groups(prints)
+    return duplicate_groups(fingerprints)
 
 
-def near_duplicates(images: Sequence[Image], others: Sequence[Image], prints: Fingerprints) -> dict[Path, Path]:
+def near_duplicates(images: Sequence[Image], others: Sequence[Image], fingerprints: Fingerprints) -> dict[Path, Path]:
     """For each of `images` that is a copy or near-duplicate of some of `others`, one of those."""
     if not images or not others:
         return {}
-    groups = _groups(prints.of([*others, *images]))
+    groups = _groups(fingerprints.of([*others, *images]))
     known = {groups[image.path]: image.path for image in others if image.path in groups}
     return {image.path: known[groups[image.path]] for image in images if groups.get(image.path) in known}
 
 
-def shared_with_train(dataset: Dataset, prints: Fingerprints) -> tuple[dict[str, int], list[str]]:
+def shared_with_train(dataset: Dataset, fingerprints: Fingerprints) -> tuple[dict[str, int], list[str]]:
     """For each labelled held-out split, how many of its images have a near-duplicate that could be learned from."""
     held_out = {name: split for name, split in dataset.splits.items() if name in ("val", "test")}
     learned = [
@@ -60,7 +62,7 @@ def shared_with_train(dataset: Dataset, prints: Fingerprints) -> tuple[dict[str,
     counts, notes = {}, []
     for name, split in held_out.items():
         if split.labelled:
-            counts[name] = len(found := near_duplicates(split.images, learned, prints))
+            counts[name] = len(found := near_duplicates(split.images, learned, fingerprints))
             if found:
                 notes.append(
                     f"Train has near-duplicates of {len(found):,} of {counted(len(split.images), name + ' image')}, "
@@ -70,21 +72,30 @@ def shared_with_train(dataset: Dataset, prints: Fingerprints) -> tuple[dict[str,
 
 
 def draw_apart(
-    offered: Sequence[Image], most: int, seed: int, purpose: str, support: Split, scored: Split, prints: Fingerprints
+    offered: Sequence[Image],
+    most: int,
+    seed: int,
+    purpose: str,
+    support: Split,
+    scored: Split,
+    fingerprints: Fingerprints,
 ) -> Images:
     """A seeded draw of distinct images. None is in the support set, or even a near-duplicate of a scored image.
 
     Labelled images have all been decoded already. Of unlabelled ones, only as many are as the draw needs.
     """
     queue = sorted(offered, key=lambda image: dice_for(seed, purpose, image).random())
-    taken = {one.pixels for one in prints.of(support.images).values()}
+    taken = {one.pixels for one in fingerprints.of(support.images).values()}
     drawn: list[Image] = []
     size = max(most, LEAST_BATCH, len(queue) if all(image.objects for image in queue) else 0)
     for start in range(0, len(queue), size):
         batch = queue[start : start + size]
-        leaks, found = near_duplicates(batch, scored.images if scored.labelled else (), prints), prints.of(batch)
+        leaks, found = (
+            near_duplicates(batch, scored.images if scored.labelled else (), fingerprints),
+            fingerprints.of(batch),
+        )
         for image in batch:
-            pixels = found[image.path].pixels if image.path in found else str(image.path)  # a run refuses that one
+            pixels = found[image.path].pixels if image.path in found else str(image.path)  # if it is undecodable
             if len(drawn) < most and image.path not in leaks and pixels not in taken:
                 taken.add(pixels)
                 drawn.append(image)
@@ -93,9 +104,9 @@ def draw_apart(
     return tuple(sorted(drawn, key=lambda image: image.name))
 
 
-def rest_apart(rest: Split, support: Split, prints: Fingerprints) -> tuple[Split, list[str]]:
+def rest_apart(rest: Split, support: Split, fingerprints: Fingerprints) -> tuple[Split, list[str]]:
     """The train images outside the support set, without its near-duplicates, and a note on those."""
-    leaks = near_duplicates(rest.images, support.images, prints)
+    leaks = near_duplicates(rest.images, support.images, fingerprints)
     if len(leaks) == len(rest.images):
         raise Leak("eval.split=rest has only near-duplicates of the support images. Score on another split.")
     note = f"Left out of rest, as near-duplicates of support images: {counted(len(leaks), 'image')}."

@@ -8,7 +8,7 @@ from pathlib import Path
 import PIL.Image
 from PIL import ImageDraw
 
-from gipl.data.fonts import lettering
+from gipl.data.fonts import text_and_font
 from gipl.data.images import load_image
 from gipl.data.records import Box, Image, Images
 from gipl.files import whole
@@ -51,7 +51,7 @@ def _drawn(image: Image, size: tuple[int, int], frames: bool, captions: Sequence
         corners = [value * scale for value in box.xyxy]
         _outline(draw, corners, box, frames)
         if captions:
-            name, font = lettering(_shown(captions[box.label]), 12)
+            name, font = text_and_font(_shown(captions[box.label]), 12)
             place, text = (corners[0], max(0, corners[1] - 15)), f"{name} {box.score:.2f}"
             draw.text(place, text, class_colour(box.label), font, stroke_width=2, stroke_fill="black")
     return picture
@@ -69,11 +69,11 @@ def _legend(images: Images, classes: Sequence[str], title: str, frames: bool) ->
 
     legend = PIL.Image.new("RGB", (SHEET_WIDTH, LEGEND_HEIGHT * (len(entries) + 1)), BACKGROUND)
     draw = ImageDraw.Draw(legend)
-    title, font = lettering(title, 18)
+    title, font = text_and_font(title, 18)
     draw.text((8, 8), title, "white", font)
     x, y = 14.0, LEGEND_HEIGHT
     for sample, text in entries:
-        text, font = lettering(_shown(text), 18)
+        text, font = text_and_font(_shown(text), 18)
         width = font.getlength(text) + 64
         if x + width > SHEET_WIDTH:
             x, y = 14.0, y + LEGEND_HEIGHT
@@ -98,7 +98,7 @@ def save_sheet(
     cell = SHEET_WIDTH // columns
     tiles = [_drawn(image, (cell - 4, min(cell, 1080)), frames) for image in shown]
     for tile, caption in zip(tiles, captions, strict=False):
-        caption, font = lettering(caption, 20)
+        caption, font = text_and_font(caption, 20)
         ImageDraw.Draw(tile).text((6, 4), caption, "white", font, stroke_width=3, stroke_fill="black")
     rows = [tiles[start : start + columns] for start in range(0, count, columns)]
     heights = [max(tile.height for tile in row) + 4 for row in rows]

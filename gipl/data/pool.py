@@ -13,11 +13,11 @@ from gipl.terminal import counted
 
 
 def draw_pool(
-    config: Config, offered: Images, support: Split, scored: Split, prints: Fingerprints
+    config: Config, offered: Images, support: Split, scored: Split, fingerprints: Fingerprints
 ) -> tuple[Images, list[str]]:
     """A seeded draw of the pool, and notes on it. No image of the support set or the score is in it."""
     wanted, most = config.dataset.unlabelled, config.dataset.max_unlabelled
-    pool = draw_apart(offered, most, config.seed, "pool", support, scored, prints)
+    pool = draw_apart(offered, most, config.seed, "pool", support, scored, fingerprints)
     if not pool:
         raise UserError(
             f"dataset.unlabelled={wanted} has no image besides those that are trained or scored on, and their "

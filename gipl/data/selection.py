@@ -8,14 +8,14 @@ from gipl.terminal import counted
 
 
 def draw_selection(
-    config: Config, dataset: Dataset, support: Split, scored: Split, prints: Fingerprints
+    config: Config, dataset: Dataset, support: Split, scored: Split, fingerprints: Fingerprints
 ) -> tuple[Images, list[str]]:
     """A seeded draw, and a note on it. Where the named split has no image to spare, the other one serves."""
     if not config.select.split:
         return (), []
     for name in dict.fromkeys([config.select.split, "train", "val"]):
         offered = [image for image in dataset.splits[name].images if image.objects] if name in dataset.splits else []
-        if images := draw_apart(offered, config.select.images, config.seed, "selection", support, scored, prints):
+        if images := draw_apart(offered, config.select.images, config.seed, "selection", support, scored, fingerprints):
             count = counted(len(images), f"more labelled {name} image")
             return images, [f"The fine-tune keeps its best checkpoint, as judged on {count}."]
     return (), ["No labelled image is left to choose a checkpoint on, so the fine-tune keeps its last."]

@@ -23,7 +23,7 @@ def stretch(pixels: np.ndarray, nodata: float | None = None) -> np.ndarray:
     step = math.ceil(math.sqrt(pixels.shape[0] * pixels.shape[1] / SAMPLE))
     low, high = _ordinary_range(_as_floats(pixels[::step, ::step], nodata))
     if pixels.dtype == np.uint16 and pixels.shape[2] == 3 and high >= 2**15:
-        low, high = 0, 2**16 - 1  # a colour photo that uses all 16 bits is exposed already
+        low, high = 0, 2**16 - 1  # a colour photo that uses all 16 bits needs no stretch
     elif pixels.shape[2] == 3 and 0 < low < high / 2:
         low = 0  # subtracting a black level would change the colours, and they have contrast enough
     stretched = np.empty(pixels.shape, np.uint8)

@@ -59,9 +59,10 @@ class Task:
     @cached_property
     def tiles(self) -> list[list[Tile]]:
         """Of each support image, and then of each in the pool. Without tiling, an image is its own one tile."""
-        prints = self.fingerprints.of(self.labelled_in_rounds)
+        fingerprints = self.fingerprints.of(self.labelled_in_rounds)
         return [
-            cut(image, self.tiling, self.tile_store / prints[image.path].pixels) for image in self.labelled_in_rounds
+            cut(image, self.tiling, self.tile_store / fingerprints[image.path].pixels)
+            for image in self.labelled_in_rounds
         ]
 
     @property
@@ -102,7 +103,7 @@ class Tasks:
 
     def __init__(self) -> None:
         self._datasets: dict[object, Dataset] = {}
-        self._prints: dict[str, Fingerprints] = {}
+        self._fingerprints: dict[str, Fingerprints] = {}
         self._shared: dict[int, tuple[dict[str, int], list[str]]] = {}
         self._sources: dict[int, str] = {}
         self._tasks: dict[object, Task] = {}
@@ -115,7 +116,7 @@ class Tasks:
 
     def fingerprints(self, config: Config) -> Fingerprints:
         file = Path(config.output_dir).expanduser() / "stages" / "fingerprints.npz"
-        return self._prints.setdefault(config.output_dir, Fingerprints(file))
+        return self._fingerprints.setdefault(config.output_dir, Fingerprints(file))
 
     def dataset(self, config: Config, shots: str | None) -> Dataset:
         """`shots` is a pattern for the K_shot files to read."""
@@ -123,28 +124,32 @@ class Tasks:
         key = (root, settings.model_dump_json(exclude=NOT_FOR_READING))
         if (key, shots) not in self._datasets:
             dataset = self._datasets[key, shots] = read_dataset(settings, root, shots, self.fingerprints(config))
-            if dataset.splits.keys() <= set(SPLITS):
+            if dataset.splits.keys() <= set(SPLITS):  # no K_shot file was found, so a run need not read it again
                 self._datasets.setdefault((key, None), dataset)
         return self._datasets[key, shots]
 
     def _load(self, config: Config) -> Task:
-        settings, prints, dataset = config.dataset, self.fingerprints(config), self.dataset(config, _shot_file(config))
+        settings, fingerprints, dataset = (
+            config.dataset,
+            self.fingerprints(config),
+            self.dataset(config, _shot_file(config)),
+        )
         raise_faults(dataset.faults)
 
         support = _support(dataset, config) if config.trains else None
         scored_name, scored = _scored(dataset, support, config.eval.split)
         if id(dataset) not in self._shared:
-            self._shared[id(dataset)] = shared_with_train(dataset, prints)
+            self._shared[id(dataset)] = shared_with_train(dataset, fingerprints)
         shared, shared_notes = self._shared[id(dataset)]
         offered, pool, selection, drawn = Images(), Images(), Images(), list[str]()
         if support and scored_name == "rest":
-            scored, drawn = rest_apart(scored, support, prints)
+            scored, drawn = rest_apart(scored, support, fingerprints)
         if support and settings.unlabelled and config.has_rounds:
             offered, passed_over = pool_on_offer(config, dataset, support)
-            pool, notes = draw_pool(config, offered, support, scored, prints)
+            pool, notes = draw_pool(config, offered, support, scored, fingerprints)
             drawn += [*notes, *passed_over]
         if support:
-            selection, notes = draw_selection(config, dataset, support, scored, prints)
+            selection, notes = draw_selection(config, dataset, support, scored, fingerprints)
             drawn += notes if config.fine_tunes else ()
         support, room = support or replace(scored, images=()), _cap(dataset)
         overlap = (settings.tile or 0) // 5 if settings.tile_overlap is None else settings.tile_overlap
@@ -162,7 +167,7 @@ class Tasks:
             tiling=Tiling(size=settings.tile, overlap=overlap) if settings.tile else None,
             tile_store=Path(config.output_dir).expanduser() / "stages" / "tiles",
             digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},
-            fingerprints=prints,
+            fingerprints=fingerprints,
             near_duplicates=shared,
             sources={
                 **({"train data": self._source(dataset, _shot_file(config) or "train")} if config.trains else {}),
@@ -170,12 +175,12 @@ class Tasks:
             },
             notes=(),
         )
-        prints.check(task.images)
+        fingerprints.check(task.images)
         if scored_name not in ("support", "train"):
-            check_apart(support, scored, scored_name, prints)
+            check_apart(support, scored, scored_name, fingerprints)
         largest = max((*selection, *scored.images), key=lambda image: image.width * image.height)
         windows(largest, task.tiling)  # it refuses too many
-        on_reading = (*dataset.notes, *shared_notes, *reading_notes(prints.of(task.images)))
+        on_reading = (*dataset.notes, *shared_notes, *reading_notes(fingerprints.of(task.images)))
         return replace(task, notes=(*_notes(task, dataset, config), *drawn, *on_reading))
 
     def _source(self, dataset: Dataset, name: str) -> str:

@@ -78,7 +78,7 @@ def read_raster(path: Path) -> Raster:
 def _transparency(page: TiffPage, pixels: np.ndarray) -> np.ndarray | None:
     """The alpha band in 8 bits, if it is one.
 
-    Aerial files often tag near-infrared as alpha. Real transparency has many fully opaque pixels, and light has few.
+    Aerial files often tag near-infrared as alpha. Real transparency has many fully opaque pixels, and infrared few.
     """
     kinds = [kind in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA) for kind in page.extrasamples]
     if not any(kinds):

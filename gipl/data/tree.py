@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import takewhile
 from pathlib import Path
 
-from gipl.data.predicted import made_folders
+from gipl.data.prediction_folder import made_folders
 from gipl.data.splits import SplitNames
 from gipl.errors import UserError
 

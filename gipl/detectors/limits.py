@@ -1,4 +1,4 @@
-"""What a detector cannot take, told from its settings and its weights' small files. It needs no torch."""
+"""A detector's limits on objects and prompt length, from its settings, config and tokenizer. It needs no torch."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence

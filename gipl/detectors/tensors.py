@@ -42,18 +42,18 @@ class Candidates:
     def rows(self, kept: Tensor) -> "Candidates":
         return replace(self, **{name: part.cpu()[kept] for name, part in vars(self).items() if part is not None})
 
-    def detections(self, nms: float, most: int, always_from: float = math.inf) -> tuple[Box, ...]:
-        """The `most` best boxes after class-wise suppression, and any more that score `always_from`. Best first."""
+    def detections(self, nms: float, most: int, uncapped_from: float = math.inf) -> tuple[Box, ...]:
+        """The `most` best boxes after class-wise suppression, and any more that score `uncapped_from`. Best first."""
         classes = self.scores.shape[1]
         scores = self.scores if self.reported is None else self.scores * self.reported
         scores, order = scores.flatten().sort(descending=True, stable=True)
-        sure = int((scores >= always_from - 1e-6).sum())  # a record's score is rounded
-        order = order[scores > 0][: max(sure, most * PAIRS_PER_DETECTION) if self.reported is None else None]
+        uncapped = int((scores >= uncapped_from - 1e-6).sum())  # a record's score is rounded
+        order = order[scores > 0][: max(uncapped, most * PAIRS_PER_DETECTION) if self.reported is None else None]
         scores, rows, labels = scores[: len(order)], order // classes, order % classes
         compared = self.boxes if self.unclipped is None else self.unclipped
         # It sets the classes apart by shifting their boxes, which works only for boxes that start at 0 or later.
         kept = batched_nms(compared[rows] - compared.min().clamp(max=0), scores, labels, nms).sort().values
-        kept = kept[: max(most, int((kept < sure).sum()))]
+        kept = kept[: max(most, int((kept < uncapped).sum()))]
         return as_records(self.boxes[rows[kept]], labels[kept], scores[kept])
 
 

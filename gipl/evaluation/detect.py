@@ -34,7 +34,7 @@ def detect(
         for window in grid:
             left, top, right, bottom = window
             candidates = detector.candidates(next(ready), right - left, bottom - top)
-            own = candidates.detections(nms, min(max_detections, limit or max_detections), always_from)
+            own = candidates.detections(nms, min(max_detections, limit or max_detections), uncapped_from)
             found.append((window, own[:limit]))
             advance()
         boxes = merge(image, found)
@@ -42,7 +42,7 @@ def detect(
             return replace(image, boxes=boxes[:max_detections])
         return confident((replace(image, boxes=boxes),), min_score)[0]
 
-    always_from = math.inf if min_score is None else min_score
+    uncapped_from = math.inf if min_score is None else min_score
     grids = [windows(image, detector.spec.tiling) for image in images]
     with progress(title, sum(map(len, grids))) as advance, ThreadPoolExecutor(1) as decoder:
         ready: Iterator[Tensor] = chain.from_iterable(map(inputs, images, grids))

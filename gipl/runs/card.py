@@ -13,7 +13,7 @@ from gipl.runs.checksums import CHECKSUMS, damaged_files, write_checksums
 from gipl.runs.specs import Adapters, ModelSpec
 from gipl.runs.weights import BaseIdentity
 
-MODEL = "model"  # the folder in a run's
+MODEL = "model"  # the subfolder of a run's folder
 CARD = "model.json"
 TENSORS: Final = "changes.safetensors"
 EARLIER: Final = "earlier.safetensors"  # the changes of the stage before, where the last left some as they were

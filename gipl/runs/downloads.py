@@ -10,7 +10,7 @@ from gipl.terminal import console, quiet_libraries, say
 
 HUB_FILE, WEB = "hf://", ("https://", "http://")
 MODEL_FILES = ["*.json", "*.txt", "*.safetensors"]  # never pickles
-SMALL_FILES = ["config.json", "tokenizer.json", "vocab.json", "merges.txt"]
+CONFIG_FILES = ["config.json", "tokenizer.json", "vocab.json", "merges.txt"]
 
 
 def from_hub(name: str, revision: str | None) -> tuple[Path, str]:
@@ -41,8 +41,8 @@ def from_hub(name: str, revision: str | None) -> tuple[Path, str]:
 
 
 @cache
-def small_files_from_hub(name: str) -> Path | None:
-    """The folder of the cached model or, failing that, of a copy of its `SMALL_FILES`. None without a network."""
+def config_folder_from_hub(name: str) -> Path | None:
+    """The folder of the cached model or, failing that, of a copy of its `CONFIG_FILES`. None without a network."""
     from huggingface_hub import snapshot_download, try_to_load_from_cache
     from huggingface_hub.constants import HF_ASSETS_CACHE
     from huggingface_hub.utils.tqdm import disable_progress_bars
@@ -53,7 +53,7 @@ def small_files_from_hub(name: str) -> Path | None:
         for folder in (None, apart):
             if isinstance(config := try_to_load_from_cache(name, "config.json", cache_dir=folder), str):
                 return Path(config).parent
-        return Path(snapshot_download(name, allow_patterns=SMALL_FILES, cache_dir=apart))
+        return Path(snapshot_download(name, allow_patterns=CONFIG_FILES, cache_dir=apart))
     return None
 
 

@@ -24,7 +24,7 @@ from gipl.errors import UserError, listing
 from gipl.files import digest, file_digest, read_json, write_json
 
 COMPOSE_VERSION = 2  # raise it when the scenes change
-# Records without a `model` were bought under the alias, which stood for this snapshot.
+# The name under which the first release bought each snapshot. Its records have no `model`, and serve the snapshot.
 ALIASES = {"qwen-image-2.0-pro-2026-03-03": "qwen-image-2.0-pro"}
 
 
@@ -144,7 +144,10 @@ def supply_for(config: Config, task: Task) -> Supply:
 
 
 def _contents(task: Task) -> Iterator[object]:
-    """What stands for each source in a key: its file's digest or, for a tile, that of its image with its window."""
+    """What stands for each source in a key: its file's digest or, for a tile, that of its image with its window.
+
+    Bought images are stored under these keys, so their form must never change.
+    """
     for image, tiles in zip(task.support.images, task.tiles, strict=False):
         content = task.digests[image.path]
         for tile in (tile.image for tile in tiles if tile.image.objects):

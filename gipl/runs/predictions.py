@@ -7,7 +7,7 @@ from typing import Any
 
 from gipl.data.export import INFO, CategoryIds, coco_file
 from gipl.data.pictures import save_picture
-from gipl.data.predicted import BOXES, MANIFEST, ORIGINALS, PICTURES
+from gipl.data.prediction_folder import BOXES, MANIFEST, ORIGINALS, PICTURES
 from gipl.data.records import Images
 from gipl.errors import UserError
 from gipl.files import digest, read_json, share, write_json

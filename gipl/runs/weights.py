@@ -6,7 +6,7 @@ from pathlib import Path
 from gipl.config.schema import Frozen
 from gipl.errors import UserError
 from gipl.files import digest, file_digest
-from gipl.runs.downloads import HUB_FILE, MODEL_FILES, WEB, from_hub, from_web, small_files_from_hub
+from gipl.runs.downloads import HUB_FILE, MODEL_FILES, WEB, config_folder_from_hub, from_hub, from_web
 
 VOCABULARY = "vocab.txt"  # beside a checkpoint, it takes the place of `detector.vocabulary`
 
@@ -51,11 +51,11 @@ def weights_key(weights: str) -> str:
     return digest([_content(path, pattern) for pattern in MODEL_FILES])
 
 
-def small_files(weights: str) -> Path | None:
+def config_folder(weights: str) -> Path | None:
     """A folder with the config and tokenizer of these weights, if they have such files and those can be had."""
     if path := _on_disk(weights):
         return path if path.is_dir() else None
-    return None if weights.startswith((HUB_FILE, *WEB)) else small_files_from_hub(weights)
+    return None if weights.startswith((HUB_FILE, *WEB)) else config_folder_from_hub(weights)
 
 
 def fetch(weights: str, vocabulary: str | None = None, revision: str | None = None) -> Pretrained:

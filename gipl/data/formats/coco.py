@@ -21,7 +21,7 @@ from gipl.data.formats.shapes import hull, rotated
 from gipl.data.formats.source import Part, Source, left_out
 from gipl.data.records import Box, Corners, Dataset, Id, Image, Split, tidy
 from gipl.data.splits import SPLITS
-from gipl.errors import UserError, few, listing
+from gipl.errors import UserError, first_few, listing
 from gipl.terminal import counted
 
 
@@ -99,7 +99,7 @@ def _account_for(unread: Sequence[Path], read: Collection[Path], source: Source)
                         lost[found] = path
     if lost:
         source.faults.append(left_out(len(lost), sorted(set(lost.values())), "a JSON file for each"))
-    names = few([path.relative_to(source.tree.root) for path in unread])
+    names = first_few([path.relative_to(source.tree.root) for path in unread])
     source.notes.append(f"Not read: {names}. To choose the files, set dataset.train, dataset.val and dataset.test.")
 
 

@@ -11,7 +11,7 @@ from gipl.data.formats.per_image import Format, Labels, Object, label_files, rea
 from gipl.data.formats.shapes import hull
 from gipl.data.formats.source import Part, Source
 from gipl.data.records import Dataset, squashed, tidy
-from gipl.errors import UserError, few
+from gipl.errors import UserError, first_few
 
 FIRST = (
     *("plane", "ship", "storage-tank", "baseball-diamond", "tennis-court", "basketball-court", "ground-track-field"),
@@ -19,7 +19,7 @@ FIRST = (
     "soccer-ball-field",
 )
 CLASSES = {"1.0": FIRST, "1.5": (*FIRST, "container-crane"), "2.0": (*FIRST, "container-crane", "airport", "helipad")}
-SPELLINGS = {version: set(map(squashed, names)) for version, names in CLASSES.items()}
+SQUASHED_CLASSES = {version: set(map(squashed, names)) for version, names in CLASSES.items()}
 NUMBER = re.compile(r"[-+.\d]+")
 
 
@@ -46,8 +46,8 @@ def read(source: Source) -> Dataset:
         known = [*(one.classes for one in class_lists(source)), *CLASSES.values()]
         if fitting := next((one for one in known if set(map(squashed, names)) <= set(map(squashed, one))), None):
             return fitting
-        if len(own := sorted(name for name in names if squashed(name) not in SPELLINGS["2.0"])) < len(names):
-            source.notes.append(f"DOTA has no class {few(own)}, so the classes are the names in the label files.")
+        if len(own := sorted(name for name in names if squashed(name) not in SQUASHED_CLASSES["2.0"])) < len(names):
+            source.notes.append(f"DOTA has no class {first_few(own)}, so the classes are the names in the label files.")
         return sorted(names)
 
     def chosen(part: Part) -> list[Path]:
@@ -79,7 +79,7 @@ def parse(path: Path, version: str | None = None) -> Labels:
             raise ValueError(f"it has {len(words)} values" if len(words) < 9 else "its ninth value is no class name")
         flags = words[-1:] if len(words) > 9 and NUMBER.fullmatch(words[-1]) else []
         name = tidy(" ".join(words[8 : len(words) - len(flags)]))
-        if version and squashed(name) not in SPELLINGS[version]:
+        if version and squashed(name) not in SQUASHED_CLASSES[version]:
             raise ValueError(f"{name[:40]!r} is no class of DOTA {version}")
         return Object(name, hull(numbers(words[:8])), any(numbers(flags)))
 

@@ -1,4 +1,4 @@
-"""Which format a folder seems to be in. It only words a message, and never decides how anything is read."""
+"""Which formats a folder's labels seem to be in. This only serves errors, and never decides how a file is read."""
 
 from collections.abc import Callable
 from functools import partial

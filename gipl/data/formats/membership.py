@@ -7,7 +7,7 @@ from pathlib import Path
 from gipl.data.formats.lines import read_lines
 from gipl.data.formats.source import Part, Source
 from gipl.data.splits import SPLIT_WORDS, split_word
-from gipl.errors import UserError, few
+from gipl.errors import UserError, first_few
 
 Lists = Mapping[str, Sequence[Path]]  # the images of each split
 Pairs = Mapping[Path, Path]  # from image to label file
@@ -82,8 +82,11 @@ def found_splits(part: Part, pairs: Pairs, lists: Lists, source: Source) -> dict
         return bool(finder.image_folder(image)) and image.stem not in stems  # or it is a copy, as a mask is
 
     def joins_train(image: Path) -> bool:
-        if "train" in lists or "train" not in labelled:
-            return "train" not in lists
+        """Whether an image that is in no split's folder or list is a train image."""
+        if "train" in lists:
+            return False
+        if "train" not in labelled:
+            return True
         return image.parent in hints and (not has_held_out or hints[image.parent] == "train")
 
     members = defaultdict(list, {split: list(dict.fromkeys(images)) for split, images in lists.items()})
@@ -95,7 +98,7 @@ def found_splits(part: Part, pairs: Pairs, lists: Lists, source: Source) -> dict
             joined.update(() if split else [image.parent])
     if doubtful := sorted(f for f in joined & hints.keys() if "train" in labelled or hints[f] in ("val", "test")):
         source.notes.append(
-            f"Read as train, since no name plainly says otherwise: {few(doubtful)}. "
+            f"Read as train, since no name plainly says otherwise: {first_few(doubtful)}. "
             "To score on a folder, name the splits in dataset.train and dataset.test."
         )
     return members

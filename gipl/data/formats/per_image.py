@@ -114,10 +114,12 @@ def _classes(labels: Mapping[Path, Labels], form: Format, source: Source) -> tup
     """The classes, and the number of the class that each name in the files stands for."""
     files = [[found.name for found in file.objects] for file in labels.values()]
     spellings = {name: name for names in files for name in names}
-    if not form.numbered:  # single letters differ by their case, though an image often shows only one
+    if not form.numbered:  # `a` and `A` stay apart, since an image of letters often shows only one of them
         spellings |= join_spellings(([name for name in names if len(name) > 1] for names in files), source.notes)
     classes = tuple(form.classes(set(spellings.values())))
-    index = {key: label for spell in (squashed, str) for label, key in enumerate(map(spell, classes))}
+    # A format with its own class list, as DOTA has, also takes those names without their case and punctuation.
+    index = {squashed(name): label for label, name in enumerate(classes)}
+    index |= {name: label for label, name in enumerate(classes)}
     return classes, {name: index[one if one in index else squashed(one)] for name, one in spellings.items()}
 
 

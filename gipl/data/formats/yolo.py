@@ -91,10 +91,10 @@ def _choose(found: Sequence[ClassList], source: Source) -> tuple[ClassList, list
 
 def _without_other_datasets(chosen: ClassList, others: Sequence[ClassList], source: Source) -> Source:
     """Take out the images, and their label files, that only the other YAML files list."""
-    [part], unheard = source.parts, replace(source, faults=[], notes=[])
+    [part], scratch = source.parts, replace(source, faults=[], notes=[])  # so that no note is given twice
 
     def images_of(*files: ClassList) -> set[Path]:
-        return {image for file in files for images in _lists(file, part, unheard).values() for image in images}
+        return {image for file in files for images in _lists(file, part, scratch).values() for image in images}
 
     if not (own := images_of(chosen)) or not (foreign := images_of(*others) - own):
         return source

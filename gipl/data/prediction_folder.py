@@ -11,7 +11,7 @@ SIGNATURE = "Written by gipl."  # at the start of every COCO file of ours
 
 
 def made_folders(folder: Path, names: Collection[str], is_root: bool) -> tuple[str, ...]:
-    """Those to pass over in a folder with these entries. The originals count only if the folder is the dataset."""
+    """The subfolders to skip, given the `names` in `folder`. Originals are read only if it is the dataset's root."""
     if MANIFEST in names or (PICTURES in names and _is_signed(folder / BOXES)):
         return (PICTURES,) if is_root else (PICTURES, ORIGINALS)
     return ()
