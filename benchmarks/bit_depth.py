@@ -12,11 +12,9 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from hydra import compose, initialize_config_dir
 
 from gipl.cli import main
-from gipl.config.home import HOME
-from gipl.config.validate import validate
+from gipl.config.compose import compose
 from gipl.data.export import coco_file
 from gipl.data.images import load_image
 from gipl.data.task import Tasks
@@ -24,8 +22,8 @@ from gipl.files import read_json, write_json
 
 
 def write_in_10_bits(overrides: list[str], root: Path) -> None:
-    with initialize_config_dir(str(HOME / "conf"), version_base="1.3"):
-        dataset = Tasks().dataset(validate(compose("config", overrides)), None)
+    [(_, config)] = compose(overrides).runs
+    dataset = Tasks().dataset(config, None)
     for name in ("train", "test"):
         split = dataset.splits[name]
         images = tuple(replace(image, name=f"{image.path.stem}.tif") for image in split.images)

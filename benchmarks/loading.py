@@ -19,11 +19,9 @@ from typing import Any
 
 import numpy as np
 import PIL.Image
-from hydra import compose, initialize_config_dir
 from scipy.ndimage import gaussian_filter
 
-from gipl.config.home import HOME
-from gipl.config.validate import validate
+from gipl.config.compose import compose
 from gipl.data.dataset import read_dataset
 from gipl.data.duplicates import duplicate_groups
 from gipl.data.fingerprints import Fingerprint
@@ -41,13 +39,13 @@ REPEATS = 3
 def scenes(root: Path, images: int, boxes: int) -> Iterator[tuple[str, list[tuple[int, ...]]]]:
     """Write each image, and yield its name with its boxes: x, y, width, height and class."""
     PIL.Image.new("L", (SIDE, SIDE)).save(picture := io.BytesIO(), "JPEG")
-    dice = random.Random(0)
+    rng = random.Random(0)
     for folder in ("images", "labels"):
         (root / folder).mkdir(parents=True)
     for number in range(images):
         (root / "images" / f"{number}.jpg").write_bytes(picture.getvalue())
         limits = [(0, 700), (0, 700), (5, 99), (5, 99), (0, len(FIRST) - 1)]
-        yield str(number), [tuple(dice.randint(*limit) for limit in limits) for _ in range(boxes)]
+        yield str(number), [tuple(rng.randint(*limit) for limit in limits) for _ in range(boxes)]
 
 
 def polygon(x: int, y: int, width: int, height: int) -> list[int]:
@@ -81,8 +79,8 @@ def write(form: str, root: Path, images: int, boxes: int) -> None:
 
 
 def load(form: str, root: Path) -> tuple[float, int]:
-    with initialize_config_dir(str(HOME / "conf"), version_base="1.3"):
-        settings = validate(compose("config", [f"dataset={form}", "dataset.root=."])).dataset
+    [(_, config)] = compose([f"dataset={form}", "dataset.root=."]).runs
+    settings = config.dataset
     start = time.perf_counter()
     dataset = read_dataset(settings, root, None)
     raise_faults(dataset.faults)

@@ -14,8 +14,7 @@ from pathlib import Path
 import torch
 
 from benchmarks.random_weights import SAVERS, random_weights
-from benchmarks.workbench import detector_of, noise, planned, trainer_of
-from gipl.detectors.views import resized
+from benchmarks.workbench import noise, planned, runner_of, trainer_of
 from gipl.terminal import show_table
 
 WORK = {"predict": None, "train": "train.checkpointing=false", "with checkpointing": "train.checkpointing=true"}
@@ -28,8 +27,8 @@ def peak_gigabytes(scratch: Path, overrides: list[str], training: str | None) ->
         for _ in range(2):  # the second has the optimiser's state too
             step([noise()])
     else:
-        detector = detector_of(plan)
-        detector.candidates(resized(noise(), detector), 1067, 800)
+        runner = runner_of(plan)
+        runner.candidates(runner.resize(noise()), 1067, 800)
     return peak_so_far()
 
 

@@ -14,12 +14,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks import stock
 from benchmarks.memory import peak_so_far
-from benchmarks.workbench import detector_of, noise, planned, trainer_of
+from benchmarks.workbench import noise, planned, runner_of, trainer_of
 from gipl.data.records import Images
-from gipl.detectors.views import resized
 from gipl.evaluation.coco_scores import coco_scores
-from gipl.evaluation.detect import detect
-from gipl.runs.plan import Plan
+from gipl.inference.detect import detect
+from gipl.planning.plan import Plan
 from gipl.terminal import console
 
 TURNS = 4  # after one that warms up
@@ -40,7 +39,7 @@ class Side:
         Side.current = self
 
     def _predict(self, plan: Plan, ours: bool) -> Callable[[], object]:
-        images, detector = plan.task.scored.images, detector_of(plan) if ours else stock.StockOwl(plan)
+        images, detector = plan.task.scored.images, runner_of(plan) if ours else stock.StockOwl(plan)
 
         def work() -> None:
             new = (images * 2)[len(self.found) % len(images) :][:IMAGES]
@@ -56,8 +55,8 @@ class Side:
         if not ours:
             model = stock.StockGroundingDino(plan)
             return lambda: model.detect(picture)
-        detector = detector_of(plan)
-        return lambda: detector.candidates(resized(picture, detector), *picture.size).detections(1, 300)
+        runner = runner_of(plan)
+        return lambda: runner.candidates(runner.resize(picture), *picture.size).detections(1, 300)
 
     def _step(self, plan: Plan, ours: bool) -> Callable[[], object]:
         if ours:

@@ -13,7 +13,7 @@ from tokenizers.pre_tokenizers import ByteLevel
 from gipl.detectors.diffusiondet import network as diffusiondet
 from gipl.detectors.glip import network as glip
 from gipl.detectors.glip.detector import Glip, GlipLarge
-from gipl.detectors.layout import Layout
+from gipl.nn.layout import Layout
 
 SWIN_B: dict[str, Any] = {"embed_dim": 128, "depths": [2, 2, 18, 2], "num_heads": [4, 8, 16, 32], "window_size": 12}
 

@@ -21,9 +21,9 @@ import torch
 from benchmarks import commands
 from benchmarks.operations import compare, matrix_limit
 from benchmarks.random_weights import random_weights
-from gipl.detectors.hardware import Hardware, choose_hardware
 from gipl.files import write_json
-from gipl.runs.specs import Compute
+from gipl.hub.specs import Compute
+from gipl.nn.hardware import Hardware, choose_hardware
 from gipl.terminal import say, show_table
 
 SHARED = Path(os.environ.get("GIPL_SHARED") or Path(__file__).resolve().parents[2] / "shared")

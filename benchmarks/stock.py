@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import PIL.Image
 import torch
@@ -27,26 +27,29 @@ from torchvision.ops import box_convert
 
 from benchmarks.workbench import BOXES, planned
 from gipl.data.records import Image, Images
-from gipl.detectors.set_loss import set_loss
-from gipl.detectors.tensors import Candidates, Example, corners_of, labels_of
-from gipl.detectors.views import View, Viewer, views_of
 from gipl.evaluation.coco_scores import coco_scores
-from gipl.pseudo.labellers import FixedThreshold, SelfCalibrating
-from gipl.runs.plan import Plan
-from gipl.runs.specs import Recipe
-from gipl.runs.weights import fetch
+from gipl.hub.weights import fetch
+from gipl.inference.views import UNFLIPPED, View, views_of
+from gipl.method.pseudo_label import PseudoLabel
+from gipl.nn.set_loss import set_loss
+from gipl.nn.tensors import Candidates, Example, corners_of, labels_of
+from gipl.planning.plan import Plan
+from gipl.pseudo.base import Labeller, Round
+from gipl.training.recipe import Recipe
 
 transformers.utils.logging.disable_progress_bar()
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 class StockOwl:
+    views: list[View]
+
     def __init__(self, plan: Plan) -> None:
-        self.plan, folder = plan, fetch(plan.config.detector.weights).path
+        self.plan, folder = plan, fetch(*plan.weights).path
         self.net = transformers.OwlViTForObjectDetection.from_pretrained(folder).to(DEVICE).requires_grad_(False)
         self.processor = transformers.OwlViTImageProcessor()
         tokens = transformers.CLIPTokenizer.from_pretrained(folder)(
-            list(plan.model.prompts), padding=True, return_tensors="pt"
+            list(plan.setup.model.prompts), padding=True, return_tensors="pt"
         )
         text = self.net.owlvit.get_text_features(**tokens.to(DEVICE)).pooler_output
         self.text = torch.nn.functional.normalize(text, dim=-1)
@@ -69,7 +72,7 @@ class StockOwl:
             boxes.clamp(0, 1) * torch.tensor([image.width, image.height] * 2), logits.sigmoid(), embeddings
         )
 
-    def candidates(self, image: Image, view: View) -> Candidates:
+    def candidates(self, image: Image, view: View = UNFLIPPED) -> Candidates:
         found = self.propose(view.pixels(self.prepared(image.path)), image)
         return replace(found, boxes=view.boxes(found.boxes, image.width, image.height))
 
@@ -79,8 +82,11 @@ class StockOwl:
         return tuple(replace(i, boxes=own.detections(nms, most)) for i, own in zip(images, found, strict=True))
 
     def optimizer(self, recipe: Recipe, weights: Iterable[Tensor]) -> torch.optim.Optimizer:
-        rate = recipe.rates["adapters" if "adapters" in recipe.rates else "head"]
-        groups = [{"params": [self.offsets], "lr": recipe.rates["classes"]}, {"params": list(weights), "lr": rate}]
+        rate = recipe.learning_rates["adapters" if "adapters" in recipe.learning_rates else "head"]
+        groups = [
+            {"params": [self.offsets], "lr": recipe.learning_rates["classes"]},
+            {"params": list(weights), "lr": rate},
+        ]
         return torch.optim.AdamW(groups, weight_decay=recipe.weight_decay)
 
     def step(self, batch: Sequence[Example], optimizer: torch.optim.Optimizer, clip: float) -> None:
@@ -97,7 +103,7 @@ class StockOwl:
                 view, size = random.choice(views), torch.tensor([image.width, image.height] * 2)
                 boxes, ignored = (view.boxes(corners_of(kind) / size) for kind in (image.objects, image.ignored))
                 pixels = view.pixels(self.prepared(image.path))
-                batch.append(Example(pixels, boxes, labels_of(image.objects), ignored, recipe.unknown))
+                batch.append(Example(pixels, boxes, labels_of(image.objects), ignored, recipe.ignore_top))
             self.step(batch, optimizer, recipe.clip)
             schedule.step()
 
@@ -125,7 +131,7 @@ def lora_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
 
 class StockGroundingDino:
     def __init__(self, plan: Plan) -> None:
-        folder, self.text = fetch(plan.config.detector.weights).path, ". ".join(plan.model.prompts) + "."
+        folder, self.text = fetch(*plan.weights).path, ". ".join(plan.setup.model.prompts) + "."
         self.net = transformers.GroundingDinoForObjectDetection.from_pretrained(folder, auxiliary_loss=True).to(DEVICE)
         tokenizer = transformers.BertTokenizer.from_pretrained(folder)
         self.processor = transformers.GroundingDinoProcessor(transformers.GroundingDinoImageProcessor(), tokenizer)
@@ -149,8 +155,8 @@ def run(plan: Plan, share: float) -> dict[str, float]:
     """The plan's warm-up or fine-tune, and its rounds, each with that share of its steps."""
     random.seed(plan.config.seed)
     model, given, (first, last) = StockOwl(plan), plan.task.support.images, plan.chain
-    viewer, rounds, timed = cast(Viewer, model), last.rounds, {"steps": 0.0, "step_seconds": 0.0}
-    assert rounds is not None
+    assert isinstance(last, PseudoLabel)
+    model.views, timed = views_of(first.recipe.flips), {"steps": 0.0, "step_seconds": 0.0}
 
     def train(images: Images, recipe: Recipe) -> None:
         start, steps = time.monotonic(), math.ceil(share * recipe.steps)
@@ -158,14 +164,11 @@ def run(plan: Plan, share: float) -> dict[str, float]:
         timed["steps"] += steps
         timed["step_seconds"] += time.monotonic() - start
 
-    label: Callable[[str], Images]
     train(given, first.recipe)
-    if rounds.score is None:
-        label = SelfCalibrating(given, len(given), viewer, views_of(first.recipe.flips), rounds.nms, [])
-    else:
-        label = FixedThreshold(given, viewer, rounds.score, rounds.nms)
-    for _ in range(rounds.count):
-        train(label("Labelling"), last.recipe)
+    labeller, memory = last.labeller.build(Labeller), list[Candidates]()
+    for number in range(1, last.rounds + 1):
+        found = labeller.label(given, model, Round(number, len(given), "Labelling", memory))
+        train(tuple(replace(i, boxes=(*i.boxes, *own)) for i, own in zip(given, found, strict=True)), last.recipe)
     task = plan.task
     scores = coco_scores(task.scored.images, model.detect(task.scored.images), task.classes, task.max_detections)
     return {"AP50": scores["AP50"], "all_steps": first.steps + last.steps, **timed}

@@ -7,9 +7,10 @@ defaults:
   - lora: after_finetune
   - augment: none
   - generator: compose
+  - optimizer: adamw
+  - schedule: cosine
   - logger: csv
   - dataset: demo  # last, so that a dataset can set any of the keys below
-  - override hydra/sweeper: gipl
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -42,7 +43,53 @@ detector:  # likewise
   sampling_steps: 1
   pool_last_step: true
 
-generator:  # likewise
+branch:  # likewise
+  round_length: 0.5  # a round's or pass's steps, as a share of a fine-tune's
+
+# The first stage of the default method. At the full learning rates, the box layers overfit the few given boxes.
+warmup:
+  max_steps: 140
+  steps_per_image: 30
+  lr_scale: 0.3  # for all but the class layers
+  prior_images: 1  # with n images, every learning rate is also scaled by n / (n + prior_images)
+  ignore_top: 0.25  # the share of each image's predictions, the highest-scoring, that the loss ignores
+
+# The pseudo-labeller. docs/method.md has the formula.
+threshold:
+  score: null  # a number selects Algorithm 1
+  nms: 0.5
+  match_iou: 0.5  # from this IoU, two boxes show the same object
+  # Probabilities. A false pseudo box costs more than a missed one, which the loss mostly ignores.
+  accept_threshold: 0.6
+  min_accept_threshold: 0.2
+  expected_share: 0.5
+  ignore_threshold: 0.06
+  ignore_regions: true
+  trust_full_labels: true
+  first_round_weight: 0.5
+  # Log odds for each unit of a feature. benchmarks/fit_calibrator.py fits them.
+  score_weight: 1.6
+  size_weight: -0.8
+  enclosure_weight: -2.6
+  few_boxes_weight: 0.9
+  bias: 0
+  size_spread: 0.3
+  vote_flips: true
+  max_voters: 8
+  max_candidates: 2000
+
+# The stage that trains on generated images. The last four keys are for images that come without boxes.
+generative:
+  lr_scale: 0.5
+  ignore_top: 0.05
+  passes: 2
+  generated_threshold: 0.23
+  min_difference: 0.5
+  max_drift: 1.7  # with OWL-ViT, other images of the support set's own dataset come to 0.3 to 1.6
+
+generator:  # what an option of the group does not set
+  per_image: 4
+  min_images: 0
   share: 0.35
   folder: null
   store: null
@@ -55,6 +102,23 @@ generator:  # likewise
   steps: 40
   url: ${oc.env:DASHSCOPE_HTTP_BASE_URL,https://dashscope-intl.aliyuncs.com/api/v1}
   max_images: 100
+  min_objects: 6
+  max_objects: 16
+  max_cover: 0.4
+  decoys: 0.5
+  min_scale: 0.7
+  max_scale: 1.4
+  margin: 0.15
+
+logger:  # likewise
+  project: gipl
+  entity: null
+  group: null
+  offline: false
+
+# Lightning callbacks and loggers, each under a name of your choice with its _target_ and arguments.
+callbacks: {}
+loggers: {}
 
 shots: all
 shot: instance
@@ -85,13 +149,12 @@ eval:
   baselines: []
 
 hydra:
-  searchpath:
-    - file://${gipl_home:}  # the parent of multirun/
   # gipl names and fills the run folder itself.
   run:
     dir: .
   sweep:
     dir: .
+    subdir: .
   output_subdir: null
   job:
     chdir: false
@@ -105,6 +168,7 @@ hydra:
         gipl train -m branch=finetune,pseudo seed=0,1,2    one run per combination
         gipl train -m ... hydra/launcher=slurm             the same, on a cluster
         gipl train +multirun=thresholds                    a study from multirun/
+        gipl train --config-dir DIR threshold=NAME         your own YAML files and classes
         gipl train ... dry_run=true                        check and plan, but train nothing
 
       == Groups (GROUP=OPTION) ==

@@ -3,9 +3,10 @@
 import argparse
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import gipl
 from gipl.errors import UserError, os_message
 from gipl.stopping import Stopped
 
@@ -19,19 +20,28 @@ def _score(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The main parser, and that of each command."""
     parser = argparse.ArgumentParser(prog="gipl", description="Adapt a detector to a new domain from a few boxes.")
+    parser.add_argument("--version", action="version", version=f"gipl {gipl.__version__}")
+    parser.epilog = 'For tab completion, run: eval "$(gipl -sc install=bash)"'
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND", dest="command")
     commands.add_parser("train", help="train and score a detector; with no settings, the demo")
     check = commands.add_parser("check", help="show what a dataset holds, and what is wrong with it")
     check.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="as in training: dataset=voc dataset.root=DIR")
     check.add_argument("--json", dest="as_json", action="store_true", help="print the summary as one JSON object")
+    check.add_argument("--config-dir", "-cd", metavar="DIR", type=Path, help="a folder of your own YAML files")
+    check.add_argument("--config-name", "-cn", metavar="NAME", default="config", help="your own main YAML file in it")
     predict = commands.add_parser("predict", help="find objects in new images with a finished run")
     predict.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
     predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="images, or folders with images in them")
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
     predict.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
+    predict.add_argument(
+        "--allow", metavar="CLASS", action="append", default=[], help="let the run import a detector that is not gipl's"
+    )
+    predict.add_argument("--config-dir", "-cd", metavar="DIR", type=Path, help="the folder with that detector's module")
     status = commands.add_parser("status", help="show which runs are queued, running, finished or failed")
     status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     report = commands.add_parser("report", help="make the tables, plots and page of a study")
@@ -44,37 +54,43 @@ def _parser() -> argparse.ArgumentParser:
     submit.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     submit.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write the files")
     submit.add_argument("--only", metavar="KEY=VALUE", nargs="+", action="extend", default=[], help="choose among runs")
-    return parser
+    return parser, commands.choices
 
 
 def _dispatch(arguments: Sequence[str]) -> None:
-    if arguments and arguments[0] == "train":  # its arguments are Hydra's
-        from gipl.launch import train
+    parser, commands = _parsers()
+    if not {"-sc", "--shell-completion"}.isdisjoint(arguments):
+        from gipl.commands.completion import complete
 
-        train(arguments[1:])
+        complete(arguments, list(commands))
         return
-    if arguments and arguments[0] == "check":  # argparse cannot take a flag between the overrides
-        arguments = ["check", *sorted(arguments[1:], key=lambda word: word.startswith("-"))]
-    options = vars(_parser().parse_args(arguments or ["--help"]))
-    match options.pop("command"):
+    if not arguments or arguments[0] not in commands or "--version" in arguments:
+        parser.parse_args(["--version"] if "--version" in arguments else arguments or ["--help"])  # it exits
+    name, *rest = arguments
+    options = {} if name == "train" else vars(commands[name].parse_intermixed_args(rest))  # Hydra parses those of train
+    match name:
+        case "train":
+            from gipl.commands.train import train
+
+            train(rest)
         case "check":
-            from gipl.check import check
+            from gipl.commands.check import check
 
             check(**options)
         case "submit":
-            from gipl.report.submission import submit
+            from gipl.commands.submit import submit
 
             submit(**options)
         case "predict":
-            from gipl.predict import predict
+            from gipl.commands.predict import predict
 
             predict(**options)
         case "status":
-            from gipl.runs.overview import show_status
+            from gipl.commands.status import show_status
 
             show_status(**options)
         case "report":
-            from gipl.report.command import report
+            from gipl.commands.report import report
 
             report(**options)
 
@@ -91,5 +107,5 @@ def main(arguments: Sequence[str] | None = None) -> None:
             raise
         sys.exit(f"Error: {os_message(error)}")
     except (KeyboardInterrupt, Stopped) as stop:
-        print("Stopped. The same command goes on from here.", file=sys.stderr)
+        print("Stopped. The same command resumes from here.", file=sys.stderr)
         sys.exit(128 + stop.number if isinstance(stop, Stopped) else 130)

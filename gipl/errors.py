@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 
 class UserError(Exception):
-    """Something that the user can put right. The message names the cause and the remedy."""
+    """A fault in the settings, the data or the files. The message names the cause and the remedy."""
 
 
 def os_message(error: OSError) -> str:
@@ -17,22 +17,22 @@ def first_line(error: Exception) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
-def raise_faults(faults: Sequence[UserError], most: int = 20) -> None:
+def raise_faults(faults: Sequence[UserError], limit: int = 20) -> None:
     if len(faults) == 1:
         raise faults[0]
     if faults:
-        more = "\n`gipl check` with the same dataset settings lists them all." if len(faults) > most else ""
-        raise UserError(f"{len(faults)} files cannot be used:{listing(faults, most)}{more}")
+        more = "\n`gipl check` with the same dataset settings lists them all." if len(faults) > limit else ""
+        raise UserError(f"{len(faults)} files cannot be used:{listing(faults, limit)}{more}")
 
 
-def listing(items: Sequence[object], most: int = 20) -> str:
+def listing(items: Sequence[object], limit: int = 20) -> str:
     """Indented lines for a message that reports many faults at once."""
-    lines = [f"\n  {item}" for item in items[:most]]
-    if len(items) > most:
-        lines.append(f"\n  and {len(items) - most} more")
+    lines = [f"\n  {item}" for item in items[:limit]]
+    if len(items) > limit:
+        lines.append(f"\n  and {len(items) - limit} more")
     return "".join(lines)
 
 
-def first_few(items: Sequence[object], most: int = 5) -> str:
+def first_few(items: Sequence[object], limit: int = 5) -> str:
     """The first of many names, on one line."""
-    return ", ".join(map(str, items[:most])) + ", ..." * (len(items) > most)
+    return ", ".join(map(str, items[:limit])) + ", ..." * (len(items) > limit)

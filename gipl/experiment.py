@@ -1,67 +1,50 @@
-"""One run, from its plan to its result."""
+"""The method, from the given boxes to the models that are scored.
 
-import time
+Each call returns the spec of a stage and trains nothing, so a whole sweep can be checked and its shared stages found
+first. `gipl.execution` then trains the stages that do not exist yet.
+"""
 
-from gipl.generate.supply import generated_images
-from gipl.runs.curves import read_curves, write_curves
-from gipl.runs.folder import export_labels, export_rounds, prepare_tiles, running, tidy_up, write_previews
-from gipl.runs.generated import export_generated
-from gipl.runs.plan import Plan, check_unchanged
-from gipl.runs.result import Result, read_result, write_result
-from gipl.runs.status import Job, is_finished
-from gipl.runs.summary import show_plan
-from gipl.runs.tracking import Tracker, is_unsent
-from gipl.runs.weights import fetch
-from gipl.terminal import quiet_libraries, say
+from dataclasses import dataclass
 
-
-def run(plan: Plan, patience: float, job: Job | None = None) -> Result:
-    """The plan has read and cleaned the data, drawn the shots and chosen the stages. This does the rest.
-
-    `patience` is how many seconds it waits for another process that is computing one of its stages.
-    """
-    with Tracker(plan) as tracker:
-        if is_finished(plan.folder):
-            show_plan(plan)
-            say("Finished already. To run it again, use another output_dir.")
-            result = read_result(plan.folder)
-            if is_unsent(plan):
-                tracker.curve(read_curves(plan.folder))
-        else:
-            with running(plan.folder, job):
-                result = _compute(plan, patience, tracker)
-        tidy_up(plan.folder)
-        tracker.finish(result)
-    return result
+from gipl.config.schema import Config
+from gipl.method.fine_tune import fine_tune, lora
+from gipl.method.generate import generate
+from gipl.method.pseudo_label import pseudo_label
+from gipl.method.recipes import first_stage
+from gipl.method.stage import Inputs, Stage
+from gipl.method.warm_up import warm_up
 
 
-def _compute(plan: Plan, patience: float, tracker: Tracker) -> Result:
-    start, support, train = time.monotonic(), plan.task.support.images, plan.config.train
-    show_plan(plan)
-    check_unchanged(plan)
-    base = fetch(plan.config.detector.weights, plan.config.detector.vocabulary)
-    export_labels(plan.folder / "support.json", support, plan.task, "The given boxes")
-    prepare_tiles(plan)
-    generated = generated_images(plan)
+@dataclass(frozen=True)
+class Experiment:
+    """The stages whose models a run scores. None stands for the pretrained model."""
 
-    say("Loading the detector.", "dim")
-    quiet_libraries()
-    from gipl import scoring, stages  # torch takes seconds to import, and nothing above needs it
-    from gipl.training.team import Team
+    final: Stage | None
+    baselines: dict[str, Stage | None]
 
-    images = (plan.task.support_tiles, plan.task.pool_tiles, plan.task.selection, generated)
-    place = stages.Workplace(base, *images, plan.store, plan.cache, train.save_every, train.checkpointing, patience)
-    with Team(train.devices, plan.compute) as team:
-        # Fine-tune or warm-up, generated images, pseudo-label rounds, LoRA: whichever of them the plan has.
-        records, rounds = [], []
-        for stage in plan.stages:
-            records.append(stages.complete(stage, place, team, tracker.curve if stage in plan.chain else stages.ignore))
-            rounds += export_rounds(plan, stage)
-        write_curves(plan)
-        made = export_generated(plan)
 
-        baselines = scoring.score_baselines(plan, place, team)
-        scores = scoring.score_and_export(plan, base, team)
-    write_previews(plan.folder)
-    seconds = round(time.monotonic() - start, 2)
-    return write_result(plan, records, **scores, baselines=baselines, rounds=rounds, generated=made, seconds=seconds)
+def experiment(config: Config, inputs: Inputs) -> Experiment:
+    if not config.trains:
+        return score(config, inputs, None)
+
+    if config.warms_up:
+        stage: Stage = warm_up(*first_stage(config, inputs), config.warmup, inputs.labelled_images)
+    else:
+        stage = fine_tune(config, inputs)
+    if config.generates:
+        stage = generate(stage, config, inputs)
+    if config.has_rounds:
+        stage = pseudo_label(stage, config, inputs)
+    if config.lora_comes_last:
+        stage = lora(stage, config, inputs)
+    return score(config, inputs, stage)
+
+
+def score(config: Config, inputs: Inputs, final: Stage | None) -> Experiment:
+    """Score the last stage's model, the baselines that were asked for, and the model that LoRA starts from."""
+    baselines: dict[str, Stage | None] = {
+        name: fine_tune(config, inputs) if name == "finetune" else None for name in config.baselines
+    }
+    if final and config.lora_comes_last:
+        baselines["start"] = final.parent
+    return Experiment(final, baselines)

@@ -19,7 +19,7 @@ _DIGESTS: dict[object, str] = {}
 
 
 @contextmanager
-def whole(path: Path) -> Iterator[Path]:
+def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a path beside `path` at which to write a file or a folder, and move it into place on success."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".draft-{digest(path.name)}-{uuid.uuid4().hex}{path.suffix}")
@@ -45,9 +45,9 @@ def whole(path: Path) -> Iterator[Path]:
         _remove(draft)
 
 
-def share(source: Path, path: Path) -> None:
+def hardlink(source: Path, path: Path) -> None:
     """Give a file that never changes a second name, which takes no room where the disk has hard links."""
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         try:
             draft.hardlink_to(source)
         except OSError:
@@ -67,7 +67,7 @@ def _remove(path: Path) -> None:
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(json.dumps(value, indent=indent, allow_nan=False) + "\n")
 
 

@@ -1,8 +1,10 @@
 """Signals that end a run. They become an exception, so that the run saves its progress and says what happened."""
 
 import signal
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 # SLURM warns of a job's time limit with SIGUSR2, which Windows lacks.
 STOPS = tuple(signal.Signals[name] for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name))
@@ -14,24 +16,39 @@ class Stopped(BaseException):
         self.number = number
 
 
+def set_handler(number: int, handler: Any) -> None:
+    """It does nothing outside the main thread, or where a program that embeds Python has set its own handler."""
+    if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is not None:
+        signal.signal(number, handler)
+
+
 @contextmanager
-def stopped_by(*numbers: int) -> Iterator[None]:
-    """Raise `Stopped` at the first of these signals. Later ones must not cut the tidying up short."""
-    heard = 0
-
-    def stop(number: int, _: object) -> None:
-        nonlocal heard
-        if not heard:
-            heard = number
-            raise Stopped(number)
-
-    before = {number: signal.signal(number, stop) for number in numbers}
+def keeping_handlers() -> Iterator[None]:
+    before = {number: signal.getsignal(number) for number in STOPS}
     try:
         yield
-    except Exception as error:
-        if heard:  # a library has wrapped it in an error of its own, as an interrupted import does
-            raise Stopped(heard) from error
-        raise
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            set_handler(number, handler)
+
+
+@contextmanager
+def stopped_by(*numbers: int) -> Iterator[None]:
+    """Raise `Stopped` at the first of these signals. Later signals must not interrupt the clean-up."""
+    received = 0
+
+    def stop(number: int, _: object) -> None:
+        nonlocal received
+        if not received:
+            received = number
+            raise Stopped(number)
+
+    with keeping_handlers():
+        for number in numbers:
+            set_handler(number, stop)
+        try:
+            yield
+        except Exception as error:
+            if received:  # a library has wrapped it in an error of its own, as an interrupted import does
+                raise Stopped(received) from error
+            raise

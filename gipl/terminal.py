@@ -1,14 +1,12 @@
 """What the user sees: lines, tables and progress, all mirrored in the run's log."""
 
 import logging
-import os
 import re
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
-from pathlib import Path
 from typing import TypeVar
 
 from rich import box
@@ -21,23 +19,13 @@ T = TypeVar("T")
 
 SECONDS_BETWEEN_LINES = 15
 SECONDS_BETWEEN_NOTES = 2
-LIBRARY_LOGGERS = (
-    "py.warnings",
-    "pytorch_lightning",
-    "lightning_fabric",
-    "transformers",
-    "huggingface_hub",
-    "timm",
-    "diffusers",
-)
-
 # Without markup, brackets and colons in class names and paths stay text.
-console = Console(markup=False, emoji=False, highlight=False)
-logging.root.addHandler(logging.NullHandler())  # or a library's logging.warning adds one that repeats all our lines
-log = logging.getLogger("gipl")
-log.setLevel(logging.INFO)
-progress_log = logging.getLogger("gipl.progress")  # what a run is doing just now, for its status
-progress_log.propagate = False
+console = Console(markup=False, emoji=False, highlight=False, force_jupyter=False)
+# These two are outside the logging hierarchy, so the caller's own handlers do not repeat what the terminal shows.
+log = logging.Logger("gipl", logging.INFO)
+progress_log = logging.Logger("gipl.progress", logging.INFO)  # what a run is doing just now, for its status
+for _logger in (log, progress_log):
+    _logger.addHandler(logging.NullHandler())
 
 
 def _harmless(text: str) -> str:
@@ -111,32 +99,3 @@ def track(items: Sequence[T], title: str) -> Iterator[T]:
         for item in items:
             yield item
             advance()
-
-
-def quiet_libraries() -> None:
-    """Send libraries' warnings to the log alone. They add their own handlers on import, so call this after it."""
-    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # these bypass logging
-    logging.captureWarnings(True)
-    for name in LIBRARY_LOGGERS:
-        logger = logging.getLogger(name)
-        logger.handlers = [logging.NullHandler()]
-        logger.propagate = True
-        logger.setLevel(logging.WARNING)
-
-
-class _LogFile(logging.FileHandler):
-    def handleError(self, record: logging.LogRecord) -> None:
-        """On a full disk, the run's next file fails with one message, and each line need not print a traceback."""
-
-
-@contextmanager
-def logging_to(path: Path) -> Iterator[None]:
-    handler = _LogFile(path, encoding="utf-8", errors="backslashreplace")
-    handler.setFormatter(logging.Formatter("%(asctime)s %(name)s: %(message)s"))
-    logging.root.addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.root.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()

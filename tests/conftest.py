@@ -9,19 +9,18 @@ import pytest
 import tiny
 import tiny_models
 import torch
-from hydra import compose, initialize_config_dir
 from hypothesis import settings
 from qwen_server import KEY, Server
 
 from gipl.cli import main
-from gipl.config.home import HOME
-from gipl.config.validate import validate
+from gipl.config.compose import compose
+from gipl.config.paths import HOME
 from gipl.data.dataset import read_dataset
 from gipl.data.task import Tasks
 from gipl.errors import raise_faults
-from gipl.runs.plan import plan_run
-from gipl.runs.weights import fetch
-from gipl.training.model_files import load_detector
+from gipl.hub.weights import fetch
+from gipl.inference.model_files import load_runner
+from gipl.planning.plan import plan_run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -33,7 +32,10 @@ os.environ.pop("WANDB_API_KEY", None)
 os.environ["DASHSCOPE_HTTP_BASE_URL"] = "http://127.0.0.1:9"
 os.environ.pop("DASHSCOPE_API_KEY", None)
 
-DETECTORS = sorted(path.stem for path in (HOME / "conf" / "detector").glob("*.yaml"))
+OPTIONS = {path.stem for path in (HOME / "conf" / "detector").glob("*.yaml")}
+DETECTORS = sorted(OPTIONS - {"hf"} | set(tiny_models.HF))
+if HAS_GPU := torch.cuda.is_available():
+    torch.cuda.init()  # from now on this process keeps its GPU, whatever CUDA_VISIBLE_DEVICES says
 
 
 def pytest_collection_finish():
@@ -43,6 +45,16 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu(request, monkeypatch):
+    """Most tests compare bits, or count cached features, so only those marked `gpu` may see one."""
+    if not request.node.get_closest_marker("gpu"):
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")  # for the processes that a test starts
+    elif not HAS_GPU:
+        pytest.skip("needs a GPU")
 
 
 @pytest.fixture(autouse=True)
@@ -92,7 +104,7 @@ def detector(request):
 
 @pytest.fixture(params=DETECTORS)
 def option(request):
-    """Each option in conf/detector/."""
+    """Each option in conf/detector/, with each architecture that `hf` takes."""
     return request.param
 
 
@@ -106,7 +118,11 @@ def tiny_run(data, tiny_weights):
     """The overrides for a tiny model on the tiny dataset."""
 
     def overrides(*more, detector="owlvit", root=data):
-        words = [f"detector={detector}", f"detector.weights={tiny_weights(detector)}", "detector.image_size=64"]
+        words = [
+            f"detector={detector if detector in OPTIONS else 'hf'}",
+            f"detector.weights={tiny_weights(detector)}",
+            "detector.image_size=64",
+        ]
         steps = [] if "branch=zero_shot" in more else ["train.steps=3"]
         words += ["detector.proposals=20"] if "diffusiondet" in detector else []
         words += [] if "branch=zero_shot" in more else ["detector.batch_size=2"]
@@ -134,8 +150,8 @@ def train(tiny_run, tmp_path):
 def config():
     @cache
     def composed(*overrides):
-        with initialize_config_dir(str(HOME / "conf"), version_base="1.3"):
-            return validate(compose("config", list(overrides)))
+        [(_, settings)] = compose(overrides).runs
+        return settings
 
     return composed
 
@@ -144,25 +160,19 @@ def config():
 def plan(config, tiny_run):
     def planned(*overrides, **options):
         settings = config(*tiny_run(*overrides, **options))
-        return plan_run(settings, Tasks().load(settings))
+        return plan_run(settings, Tasks())
 
     return planned
 
 
 @pytest.fixture
-def lenient(monkeypatch):
-    """A tiny random model is sure of nothing, so far less has to make an object."""
-    monkeypatch.setattr("gipl.pseudo.labellers.PROMISED", 0.05)
-
-
-@pytest.fixture
 def build(plan):
-    """A detector as a run would load it, and that run's plan."""
+    """A detector's runner as a run would load it, and that run's plan."""
 
     def built(detector, *overrides, saved=None, **options):
         planned = plan("branch=finetune", *overrides, detector=detector, **options)
-        base = fetch(planned.config.detector.weights, planned.config.detector.vocabulary)
-        return load_detector(planned.model, base, planned.compute, saved), planned
+        base = fetch(*planned.weights)
+        return load_runner(planned.setup.model, base, planned.setup.compute, saved), planned
 
     return built
 

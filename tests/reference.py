@@ -8,8 +8,10 @@ import tiny
 import torch
 from torchvision.transforms.v2.functional import pil_to_tensor
 
-from gipl.detectors.hardware import Hardware
-from gipl.runs.specs import ModelSpec
+from gipl.hub.specs import ModelSpec
+from gipl.inference.runner import Runner
+from gipl.nn.hardware import Hardware
+from gipl.nn.sizes import extent
 
 FLOAT32 = Hardware("cpu", "float32")
 
@@ -30,6 +32,14 @@ def spec(classes, prompts=(), **options):
     return ModelSpec(
         target="gipl.detectors.x", classes=classes, prompts=prompts, image_size=800, options=options, tiling=None
     )
+
+
+def on_the_cpu(detector):
+    return Runner(detector, FLOAT32)
+
+
+def extent_of(pixels):
+    return extent(pixels.shape[1:])
 
 
 def pixels_of(folder):

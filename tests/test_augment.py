@@ -5,19 +5,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from outcomes import outcome
 
-from gipl.config.schema import Augment
-from gipl.detectors.tensors import Example
+from gipl.config.method import Augment
+from gipl.nn.tensors import Example
 from gipl.training.augment import augmented
 
 NONE = dict.fromkeys(Augment.model_fields, 0)
 
 
-def scene(dice):
+def scene(rng):
     """A black image of any shape, with a red object, a green object and a blue ignored region."""
-    width, height = dice.integers(100, 200, 2)
+    width, height = rng.integers(100, 200, 2)
     pixels, boxes = torch.zeros(3, height, width, dtype=torch.uint8), []
     for channel in range(3):
-        left, top = channel * width // 3 + dice.integers(5), dice.integers(height - 40)
+        left, top = channel * width // 3 + rng.integers(5), rng.integers(height - 40)
         pixels[channel, top : top + 40, left : left + 28] = 255
         boxes.append([left / width, top / height, (left + 28) / width, (top + 40) / height])
     boxes = torch.tensor(boxes, dtype=torch.float32)
@@ -33,10 +33,10 @@ def covered(boxes, shape, margin):
 
 @given(st.integers(0, 9999), st.sets(st.sampled_from(["mosaic", "mixup", "crop", "shrink"])))
 def test_the_boxes_follow_the_pixels_and_no_object_becomes_background(seed, changes):
-    dice = np.random.default_rng(seed)
-    first = scene(dice)
+    rng = np.random.default_rng(seed)
+    first = scene(rng)
     kept = first.pixels.clone()
-    new = augmented(first, lambda: scene(dice), Augment(**{**NONE, **dict.fromkeys(changes, 1)}), dice)
+    new = augmented(first, lambda: scene(rng), Augment(**{**NONE, **dict.fromkeys(changes, 1)}), rng)
     assert new.pixels.shape == kept.shape
     assert first.pixels.equal(kept)
     assert ((new.boxes >= 0) & (new.boxes <= 1)).all()
@@ -49,10 +49,10 @@ def test_the_boxes_follow_the_pixels_and_no_object_becomes_background(seed, chan
 
 @pytest.mark.parametrize("change", Augment.model_fields)
 def test_each_change_is_made_to_its_share_of_the_images(change):
-    dice = np.random.default_rng(0)
-    first, shares = scene(dice), Augment(**{**NONE, change: 0.5})
+    rng = np.random.default_rng(0)
+    first, shares = scene(rng), Augment(**{**NONE, change: 0.5})
     first.pixels[:, :20] = torch.tensor([200, 120, 60])[:, None, None]
-    changed = [not augmented(first, lambda: scene(dice), shares, dice).pixels.equal(first.pixels) for _ in range(100)]
+    changed = [not augmented(first, lambda: scene(rng), shares, rng).pixels.equal(first.pixels) for _ in range(100)]
     assert 35 < sum(changed) < 65
 
 

@@ -9,19 +9,19 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from reference import FLOAT32, spec
+from reference import on_the_cpu, spec
 from safetensors.torch import load_file, save_file
 from torchvision.ops import box_convert, sigmoid_focal_loss
 from torchvision.transforms.v2.functional import normalize
 
-from gipl.detectors.captions import write_captions
 from gipl.detectors.glip.detector import Glip, _cleaned
 from gipl.detectors.grounding_dino.detector import GroundingDino
-from gipl.detectors.set_loss import set_loss
-from gipl.detectors.sizes import MEAN, STD
-from gipl.detectors.tensors import Example
 from gipl.errors import UserError
-from gipl.runs.weights import fetch
+from gipl.hub.weights import fetch
+from gipl.nn.captions import write_captions
+from gipl.nn.set_loss import set_loss
+from gipl.nn.sizes import MEAN, STD
+from gipl.nn.tensors import Example
 
 TOKENIZER = transformers.BertTokenizer(vocab={word: n for n, word in enumerate(tiny_models.bert_words())})
 NAMES = ("sea", "sea urchin", "turtle", "Sea Turtle", "urchin")
@@ -39,7 +39,7 @@ def example(*labels):
 
 def grounding_dino(folder, names=NAMES, **settings):
     tiny_models.save_grounding_dino(folder, **settings)
-    return GroundingDino(spec(names, names), fetch(str(folder)), FLOAT32).eval()
+    return GroundingDino(spec(names, names), fetch(str(folder))).eval()
 
 
 def test_names_that_hold_one_another_keep_their_own_tokens_and_scores():
@@ -98,7 +98,7 @@ def test_the_matcher_reads_the_class_and_not_the_position_of_a_token():
 
 def test_the_proposal_head_gets_a_gradient(tmp_path):
     model = grounding_dino(tmp_path)
-    sum(model.losses([example(1, 3)]).values()).backward()
+    sum(on_the_cpu(model).losses([example(1, 3)]).values()).backward()
     heads = (model.net.enc_output, model.net.enc_output_norm, model.net.encoder_output_bbox_embed)
     assert all(parameter.grad.any() for head in heads for parameter in head.parameters())
 
@@ -113,7 +113,7 @@ def test_its_boxes_and_token_scores_are_those_of_transformers(tmp_path, kind, sh
     with torch.no_grad():
         stock, found = (
             kind.from_pretrained(tmp_path)(normalize(PIXELS[None] / 255, MEAN, STD), **ids),
-            model.propose(PIXELS),
+            on_the_cpu(model).propose(PIXELS),
         )
     torch.testing.assert_close(found.boxes, box_convert(stock.pred_boxes[0], "cxcywh", "xyxy"))
     torch.testing.assert_close(found.scores[:, 3], stock.logits[0, :, 8:10].sigmoid().mean(dim=1))
@@ -167,7 +167,7 @@ def test_its_outputs_are_the_pinned_ones(tmp_path, kind):
     """A comparison with the installed transformers cannot see a fault in that. Version 5.22 fails this test."""
     folder = with_pinned_weights(tmp_path, getattr(transformers, kind))
     with torch.no_grad():
-        found = GroundingDino(spec(NAMES, NAMES), fetch(str(folder)), FLOAT32).eval().propose(PIXELS)
+        found = on_the_cpu(GroundingDino(spec(NAMES, NAMES), fetch(str(folder))).eval()).propose(PIXELS)
     means = torch.cat([found.scores.mean(dim=0), found.boxes.mean(dim=0)])
     torch.testing.assert_close(means, torch.tensor(PINNED[kind]), atol=1e-4, rtol=0)
 
@@ -180,10 +180,10 @@ def test_a_transformers_that_computes_it_wrongly_is_refused(tmp_path, monkeypatc
 
 @pytest.mark.usefixtures("bfloat16")
 def test_mixed_precision_leaves_the_boxes_in_float32(build):
-    model, _ = build("grounding_dino")
+    model = build("grounding_dino")[0].detector
     seen = []
     model.net.decoder.register_forward_pre_hook(lambda _, __, named: seen.append(named), with_kwargs=True)
-    model.propose(PIXELS)
+    on_the_cpu(model).propose(PIXELS)
     assert {seen[0][name].dtype for name in ("reference_points", "valid_ratios")} == {torch.float32}
 
 
@@ -191,13 +191,15 @@ def test_mixed_precision_leaves_the_boxes_in_float32(build):
 def test_each_caption_of_a_split_list_scores_and_teaches_its_own_classes(tmp_path, tiny_weights, monkeypatch, detector):
     def model(names):
         if detector == "glip":
-            monkeypatch.setattr("gipl.detectors.glip.detector.MOST_TOKENS", 9)
-            return Glip(spec(names, names), fetch(str(tiny_weights("glip")), "vocab.txt"), FLOAT32).eval()
+            monkeypatch.setattr("gipl.detectors.glip.detector.MAX_TOKENS", 9)
+            return Glip(spec(names, names), fetch(str(tiny_weights("glip")), "vocab.txt")).eval()
         return grounding_dino(tmp_path / str(len(names)), names, max_text_len=9)
 
     whole, first, second = model(NAMES), model(NAMES[:3]), model(NAMES[3:])
     assert [caption.classes for caption in whole.captions] == [slice(0, 3), slice(3, 5)]
-    found = [one.candidates(PIXELS, 96, 64) for one in (whole, first, second)]
+    found = [on_the_cpu(one).candidates(PIXELS, 96, 64) for one in (whole, first, second)]
     torch.testing.assert_close(found[0].scores, torch.block_diag(found[1].scores, found[2].scores))
     assert {box.label for box in found[0].detections(0.5, 9999)} == set(range(5))
-    torch.testing.assert_close(whole.losses([example(4)])["giou"], second.losses([example(1)])["giou"])
+    torch.testing.assert_close(
+        on_the_cpu(whole).losses([example(4)])["giou"], on_the_cpu(second).losses([example(1)])["giou"]
+    )

@@ -1,4 +1,5 @@
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -7,10 +8,15 @@ import yaml
 from layouts import as_voc, as_yolo
 
 from gipl.cli import main
-from gipl.config.effect import idle_settings
-from gipl.config.home import HOME
+from gipl.config.compose import compose
 from gipl.config.launcher import Slurm
+from gipl.config.method import Calibration, GenerativeConfig, Scenes, WarmupConfig
+from gipl.config.overrides import key_of
+from gipl.config.paths import HOME
 from gipl.config.validate import setting_keys
+from gipl.data.task import Tasks
+from gipl.planning.plan import bare_plan
+from gipl.planning.unused_settings import is_unused
 
 OPTIONS = sorted(path.relative_to(HOME / "conf") for path in (HOME / "conf").glob("*/**/*.yaml"))
 
@@ -19,6 +25,7 @@ OPTIONS = sorted(path.relative_to(HOME / "conf") for path in (HOME / "conf").glo
 def test_every_yaml_composes(config, option):
     group = option.parent.as_posix()
     needs = ["dataset.root=somewhere"] if group == "dataset" and option.stem != "demo" else []
+    needs += ["detector.weights=somewhere"] if option.stem == "hf" else []
     composed = config(f"{group}={option.stem}", *needs)
     assert group.startswith("hydra/") or getattr(composed, group).name == option.stem
 
@@ -27,6 +34,7 @@ def test_every_yaml_composes(config, option):
 def test_every_preset_plans_the_runs_that_the_manual_says(preset, read, capsys):
     tiny.write_split(Path("data/dior"), "train", 101)  # as a COCO repack, with enough images for 50 shots
     tiny.write_split(Path("data/dior"), "test", 1)
+    tiny.write_split(Path("data/dior"), "val", 1)
     for shots in (1, 5, 10):
         tiny.write(path := Path(f"data/dior/annotations/{shots}_shot.json"), tiny.read(path.with_name("train.json")))
         tiny.edit(path, lambda file, shots=shots: file.update(annotations=file["annotations"][:shots]))
@@ -77,9 +85,9 @@ def test_the_manual_names_every_setting(config):
         ("++train.step=3", "Did you mean train.steps"),
         ("rank=3", "Did you mean lora.rank?"),
         ("detector=yolo", "Choose from detr, diffusiondet"),
-        ("+multirun=nothing", "Choose from branches"),
+        ("+multirun=nothing", "Choose from ablation, branches"),
         ("branch.name=finetune", "Make it with branch=finetune"),
-        ("-m hydra/launcher=joblib", "Use hydra/launcher=slurm"),
+        ("-m hydra/launcher=joblib", "Choose from basic, slurm"),
         ("shots=0", "greater than or equal to 1, or 'all'"),
         ("shots=true", "shots=True is not valid"),
         ("shots=1,5", "add -m"),
@@ -89,20 +97,20 @@ def test_the_manual_names_every_setting(config):
         ("threshold.score=1.5", "less than or equal to 1"),
         ("detector.lr=nan", "finite"),
         ("detector.freeze=[neck]", "'backbone', 'text' or 'head'"),
-        ("detector._target_=os.system", "detector._target_=os.system is not valid"),
+        ("detector._target_=os.system", "os.system is not a subclass"),
         ("seed=${nowhere}", "nowhere"),
         ("dataset=coco", "Add dataset.root=DIR"),
         ("dataset.root=mine", "Add dataset=coco"),
         ("dataset=coco dataset.root=nowhere", "nowhere, which is not a folder"),
         ("detector.weights=./nowhere", "not a folder"),
         ("branch=zero_shot detector=detr", "closed-set"),
-        ("branch=zero_shot lora.rank=4", "cannot use lora.rank=4"),
+        ("branch=zero_shot lora.rank=4", "lora.rank=4 would have no effect. branch=zero_shot trains nothing"),
         ("branch.rounds=0", "use branch=finetune"),
         ("branch=finetune threshold.score=0.4", "threshold.score=0.4 would have no effect"),
         ("branch=finetune threshold=paper", "threshold=paper would have no effect"),
         ("branch=zero_shot train.steps=4", "no effect"),
-        ("generator=qwen", "only branch=generative and branch=both generate"),
-        ("branch=generative generator.max_images=5", "only generator=qwen buys"),
+        ("generator=qwen", "Only branch=generative and branch=both generate"),
+        ("branch=generative generator.max_images=5", "Only generator=qwen buys"),
         ("branch=generative generator.share=1", "less than 1"),
         ("train.accumulate=2 branch=zero_shot", "trains nothing"),
         ("select.split=val eval.baselines=[]", "this run has none"),
@@ -164,17 +172,48 @@ CHANGES = [
 ]
 
 
+CHANGES += [
+    *("threshold.accept_threshold=0.7", "threshold.size_weight=0", "threshold.match_iou=0.4", "warmup.lr_scale=1"),
+    *(
+        "branch.round_length=2",
+        "generative.lr_scale=1",
+        "generative.passes=3",
+        "generator.decoys=0",
+        "generator.size=64",
+    ),
+    *("optimizer=sgd", "schedule.warmup_share=0.5", "select.images=2", "dataset.holdout_seed=1", "dataset.domain=sea"),
+]
+
+
 @pytest.mark.parametrize(
     "base",
-    ["branch=zero_shot", "branch=finetune train.steps=null", "lora.rank=2", "lora.rank=2 lora=direct branch=finetune"],
+    [
+        *("branch=zero_shot", "branch=finetune train.steps=null", "lora.rank=2", "threshold=paper train.steps=null"),
+        *("lora.rank=2 lora=direct branch=finetune", "branch=both"),
+    ],
 )
-def test_a_setting_changes_the_run_folder_unless_it_is_known_to_be_idle(plan, base):
-    before = plan(*base.split())
-    for change in CHANGES:
-        after = plan(*base.split(), change)
-        key = change.lstrip("+").partition("=")[0]
-        idle = any(f"{key}.".startswith(f"{name}.") for name in idle_settings(after.config))
-        assert (after.folder == before.folder) == idle, change
+def test_a_setting_changes_the_run_folder_unless_it_is_found_to_be_unused(tiny_run, base):
+    planner = partial(bare_plan, tasks=Tasks())
+    sweeps = compose(tiny_run(*base.split())).runs + [compose(tiny_run(*base.split(), c)).runs[0] for c in CHANGES]
+    before, *changed = (config for _, config in sweeps)
+    for change, config in zip(CHANGES, changed, strict=True):
+        unused = is_unused(key_of(change), config, planner)
+        assert (planner(config).folder == planner(before).folder) == unused, change
+
+
+def test_every_hyperparameter_of_the_method_is_in_a_key(config, tiny_run):
+    """So each can be swept, and a new value is never told "Finished already"."""
+    base, tasks = config(*tiny_run("branch=both", "train.steps=null")), Tasks()
+    sections = {"warmup": WarmupConfig, "threshold": Calibration, "generative": GenerativeConfig, "generator": Scenes}
+    changes = [{}, {"branch.round_length": 2}, {"schedule.warmup_share": 0.5}]
+    for section, kind in sections.items():
+        for name in kind.model_fields.keys() - {"passes"}:  # composed scenes get one
+            value = getattr(getattr(base, section), name)
+            other = (
+                not value if isinstance(value, bool) else value // 2 if isinstance(value, int) else 0.9 * value + 0.01
+            )
+            changes.append({f"{section}.{name}": other})
+    assert len({bare_plan(base.changed(change), tasks).folder for change in changes}) == len(changes) > 35
 
 
 def test_zero_shot_runs_share_a_folder_across_draws(plan):
@@ -191,9 +230,9 @@ def test_the_schedule_grows_with_the_data_unless_steps_are_set(plan):
 
 
 def test_prompts_come_from_the_command_then_the_file_then_the_name(plan, data):
-    assert plan().model.prompts == ("a photo of a red square", "a photo of a blue disc")
+    assert plan().setup.model.prompts == ("a photo of a red square", "a photo of a blue disc")
     Path("prompts.yaml").write_text(yaml.safe_dump({"blue disc": "bille {bleue}", "red_square": "x"}), "utf-8-sig")
-    prompts = plan("dataset.prompts_file=prompts.yaml", "++dataset.prompts.red_square=red brick").model.prompts
+    prompts = plan("dataset.prompts_file=prompts.yaml", "++dataset.prompts.red_square=red brick").setup.model.prompts
     assert prompts == ("a photo of a red brick", "a photo of a bille {bleue}")
 
 
@@ -202,4 +241,4 @@ def test_class_names_that_yaml_would_convert_stay_text(plan, data):
         names = [{"id": 40, "name": "no"}, {"id": 0, "name": "007"}]
         tiny.edit(data / "annotations" / f"{split}.json", lambda file, names=names: file.update(categories=names))
     Path("prompts.yaml").write_text("no: bare head\n007: spy\n")
-    assert plan("dataset.prompts_file=prompts.yaml", "detector.prompt='{}'").model.prompts == ("bare head", "spy")
+    assert plan("dataset.prompts_file=prompts.yaml", "detector.prompt='{}'").setup.model.prompts == ("bare head", "spy")

@@ -4,7 +4,6 @@ import re
 import shutil
 from pathlib import Path
 
-import pytest
 import tiny
 from datumaro import Dataset
 
@@ -31,7 +30,6 @@ def written(path):
     return sorted((images[box["image_id"]], classes[box["category_id"]], *box["bbox"]) for box in file["annotations"])
 
 
-@pytest.mark.usefixtures("lenient")
 def test_every_file_for_a_labelling_tool_imports_with_all_its_boxes(train, data):
     run = train("branch=both", "generator.min_images=2")  # on a dataset with text for image ids, and a category 0
     main(["predict", str(run), str(data / "test"), "--out", "found"])

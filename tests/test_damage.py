@@ -8,9 +8,9 @@ import tiny
 from outcomes import everything
 
 from gipl.cli import main
-from gipl.detectors import features
 from gipl.errors import UserError
-from gipl.runs.weights import fetch
+from gipl.hub.weights import fetch
+from gipl.nn import feature_cache
 
 
 def replaced(path, content):
@@ -50,7 +50,7 @@ def test_damaged_stage_files_are_rebuilt(tiny_run, overrides, patterns, damage):
         assert paths, pattern
         for path in paths:
             DAMAGE[damage](path)
-    features._IN_MEMORY.clear()
+    feature_cache._IN_MEMORY.clear()
     main(command)
     assert everything("outputs") == before
 

@@ -9,13 +9,14 @@ import tiny
 from oracle import pycocotools_scores
 from outcomes import everything, results
 
-from gipl import stages
 from gipl.cli import main
-from gipl.detectors.base import Detector
 from gipl.errors import UserError
-from gipl.runs.weights import fetch
+from gipl.execution import stages
+from gipl.hub.weights import fetch
+from gipl.method.stage import StageImages
+from gipl.training.module import DetectorModule
+from gipl.training.process_group import ProcessGroup
 from gipl.training.state import StageState
-from gipl.training.team import Team
 
 
 def test_two_processes_finish_the_rounds_resume_and_score_each_image_once(tiny_run, data, monkeypatch):
@@ -29,7 +30,7 @@ def test_two_processes_finish_the_rounds_resume_and_score_each_image_once(tiny_r
     assert result["metrics"]["AP"] == pytest.approx(pycocotools_scores(test, run / "predictions.json", 9)["AP"])
     assert multiprocessing.active_children() == []
 
-    step, taken = Detector.training_step, []
+    step, taken = DetectorModule.training_step, []
 
     def stopping(self, batch):
         taken.append(len(batch))
@@ -37,7 +38,7 @@ def test_two_processes_finish_the_rounds_resume_and_score_each_image_once(tiny_r
             signal.raise_signal(signal.SIGTERM)
         return step(self, batch)
 
-    monkeypatch.setattr(Detector, "training_step", stopping)
+    monkeypatch.setattr(DetectorModule, "training_step", stopping)
     with pytest.raises(SystemExit):
         main([*overrides, "output_dir=stopped"])
     main([*overrides, "output_dir=stopped"])
@@ -58,7 +59,7 @@ def test_two_processes_train_on_generated_tiles(tiny_run):
 
 def train_and_tell(rank, stage, place):
     """What this process trained on at each step, and the weights that it had then."""
-    step, seen, state = Detector.training_step, [], StageState()
+    step, seen, state = DetectorModule.training_step, [], StageState()
 
     def telling(self, batch):
         weights = b"".join(p.detach().numpy().tobytes() for p in self.parameters() if p.requires_grad)
@@ -67,25 +68,27 @@ def train_and_tell(rank, stage, place):
         return step(self, batch)
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Detector, "training_step", telling)
+        patch.setattr(DetectorModule, "training_step", telling)
         stages._train(rank, stage, place, state)
     return seen
 
 
-def fail_in_a_helper(rank):
+def fail_in_a_worker(rank):
     if rank.index:
-        raise UserError("The helper's own words.")
+        raise UserError("The worker's own words.")
 
 
 def test_the_processes_share_labels_and_weights_but_not_images(plan):
     planned = plan("train.devices=2", "threshold.score=0.001", "branch.rounds=2")
     rounds = planned.final.model_copy(update={"parent": None})
-    base = fetch(planned.config.detector.weights)
-    place = stages.Workplace(base, planned.task.support.images, (), (), (), planned.store, planned.cache, 9, False, 9)
-    with Team(2, planned.compute) as team:
-        first, second = team.run(train_and_tell, rounds, place)
-        with pytest.raises(UserError, match="helper's own words"):
-            team.run(fail_in_a_helper)
+    base = fetch(*planned.weights)
+    place = stages.StageContext(
+        base, StageImages(planned.task.support.images), planned.store, planned.resources, None, 9
+    )
+    with ProcessGroup(2, planned.setup.compute) as processes:
+        first, second = processes.run(train_and_tell, rounds, place)
+        with pytest.raises(UserError, match="worker's own words"):
+            processes.run(fail_in_a_worker)
     assert [told[:2] for told in first] == [told[:2] for told in second]
     assert len({weights for weights, _, _ in first}) == 6
     assert first[0][1] != first[-1][1]

@@ -2,44 +2,50 @@
 
 import re
 import shutil
+from copy import deepcopy
 from dataclasses import replace
 
 import PIL.Image
 import pytest
 import tiny
+import tiny_models
 import torch
 import transformers
 from torchvision.ops import box_convert
+from torchvision.transforms.v2.functional import normalize
 
+import gipl
 from gipl.cli import main
-from gipl.detectors.limits import most_objects
-from gipl.detectors.tensors import Example
-from gipl.detectors.views import View, Viewer, resized
 from gipl.errors import UserError
-from gipl.runs.specs import Adapters
-from gipl.runs.weights import config_folder
-from gipl.training.lora import add_adapters
+from gipl.hub.limits import max_objects
+from gipl.hub.specs import Adapters
+from gipl.hub.weights import config_folder
+from gipl.inference.adapters import add_adapters
+from gipl.inference.views import Predictor, View
+from gipl.nn.sizes import MEAN, STD
+from gipl.nn.tensors import Example
+from gipl.training.module import DetectorModule
 
 # DiffusionDet pools only boxes of over 112 pixels from these.
 FOR_LARGE_BOXES = r"pyramid\.layer_blocks\.[123]"
 
 
-@pytest.fixture(params=["owlvit", "detr", "grounding_dino", "glip", "diffusiondet"])
+@pytest.fixture(params=["owlvit", "detr", "d_fine", "grounding_dino", "glip", "diffusiondet"])
 def detector(request):
     """One of each architecture, where a variant has nothing of its own to test."""
     return request.param
 
 
 def example(model, objects):
-    width, height = model.input_size(120, 90)
-    dice = torch.Generator().manual_seed(objects)
-    corners = torch.rand(objects, 2, generator=dice) * 0.7
-    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=dice)
+    width, height = model.detector.input_size(120, 90)
+    rng = torch.Generator().manual_seed(objects)
+    corners = torch.rand(objects, 2, generator=rng) * 0.7
+    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=rng)
     return Example(pixels, torch.cat([corners, corners + 0.2], 1), torch.arange(objects) % 2, torch.zeros(0, 4))
 
 
 def weights(model):
-    return {name: (group, parameter.detach()) for name, group, parameter in model.weights()}
+    return {name: (group, parameter.detach()) for name, group, parameter in model.detector.weights()}
 
 
 def moved(before, after):
@@ -60,10 +66,11 @@ def test_the_loss_is_finite(build, option, counts):
 def test_candidates_are_in_original_pixels_and_leave_the_mode_alone(build, option):
     model, _ = build(option)
     pixels = example(model, 0).pixels
-    small, large = model.train().candidates(pixels, 120, 90), model.candidates(pixels, 1200, 180)
-    assert model.training
+    model.detector.train()
+    small, large = model.candidates(pixels, 120, 90), model.candidates(pixels, 1200, 180)
+    assert model.detector.training
     assert small.scores.shape == (len(small.boxes), 2)
-    assert 0 < len(small.boxes) == len(small.embeddings) <= model.candidate_count
+    assert 0 < len(small.boxes) == len(small.embeddings)
     assert small.boxes.min() >= 0
     assert (small.boxes[:, 2:] <= torch.tensor([120, 90])).all()
     torch.testing.assert_close(large.boxes, small.boxes * torch.tensor([10, 2, 10, 2]))
@@ -71,40 +78,38 @@ def test_candidates_are_in_original_pixels_and_leave_the_mode_alone(build, optio
 
 def test_with_nothing_frozen_every_weight_in_a_group_gets_a_gradient(build, option):
     model, planned = build(option, "detector.freeze=[]")
-    model.prepare_to_train(planned.final.recipe)
+    model.detector.unfreeze(planned.final.recipe.learning_rates)
     sum(model.losses([example(model, 3)]).values()).backward()
-    assert [name for name, group, parameter in model.weights() if (group is None) != (parameter.grad is None)] == []
+    assert [
+        name for name, group, parameter in model.detector.weights() if (group is None) != (parameter.grad is None)
+    ] == []
 
 
 @pytest.mark.parametrize("frozen", [{"backbone", "text"}, set(), {"head"}], ids=["towers", "nothing", "head"])
 def test_freeze_decides_what_trains(build, train, detector, frozen):
     run = train("branch=finetune", f"detector.freeze=[{','.join(frozen)}]", detector=detector)
     before, after = build(detector)[0], build(detector, saved=run / "model")[0]
-    assert set(moved(before, after).values()) == set(after.groups) - frozen
+    assert set(moved(before, after).values()) == set(after.detector.groups) - frozen
     result = tiny.read(run / "result.json")
     trained = [value.numel() for group, value in weights(after).values() if group and group not in frozen]
     assert result["trainable_weights"] == sum(trained)
-    assert result["total_weights"] == sum(parameter.numel() for parameter in after.parameters())
+    assert result["total_weights"] == sum(parameter.numel() for parameter in after.detector.parameters())
 
 
 @pytest.mark.parametrize("detector", ["owlvit", "detr", "glip"])
-def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, train, detector):
+def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, train, detector, monkeypatch):
     model, _ = build(detector)
     calls = []
-
-    def backbone(pixels):
-        calls.append(pixels)
-        return pixels
-
     pixels = torch.randint(256, (3, 5, 7), dtype=torch.uint8)
-    for view in (View(), View(horizontal=True), View()):
-        features = model.train().backbone_features(backbone, view.pixels(pixels))
-        assert features[0].equal((view.pixels(pixels) / 255).to(model.hardware.dtype))
-    assert len(calls) == 2
     trained, _ = build(detector, saved=train("branch=finetune", "detector.freeze=[]", detector=detector) / "model")
-    add_adapters(model, Adapters(rank=2, alpha=2, parts=("backbone",)))
+    monkeypatch.setattr(type(model.detector), "encode", lambda _, pixels: calls.append(pixels) or pixels)
+    for view in (View(), View(horizontal=True), View()):
+        assert model.features(view.pixels(pixels), recurs=True)[0].equal(view.pixels(pixels) / 255)
+    assert len(calls) == 2
+
+    add_adapters(model.detector, Adapters(rank=2, alpha=2, parts=("backbone",)))
     for changed in (trained, model):
-        changed.backbone_features(backbone, pixels)
+        changed.features(pixels)
     assert len(calls) == 4
 
 
@@ -134,16 +139,21 @@ def test_lora_can_train_a_whole_part_beside_its_adapters(build, train, detector)
 
 def test_every_adapter_of_every_part_gets_a_gradient(build, option):
     model, planned = build(option, "lora.rank=4", "lora=direct", "detector.lora_parts=[backbone,text,head]")
-    add_adapters(model, planned.final.adapters)
-    model.prepare_to_train(planned.final.recipe)
-    model.eval()  # or a whole block may be dropped from a step
-    optimizer = model.configure_optimizers()["optimizer"]
+    add_adapters(model.detector, planned.final.setup.adapters)
+    module = DetectorModule(model, planned.final.recipe)
+    for layer in model.detector.modules():
+        if "DropPath" in type(layer).__name__:  # or a whole block may be dropped from a step
+            layer.eval()
+    optimizer = module.configure_optimizers()["optimizer"]
     for _ in range(2):  # A has a gradient once B has left zero
         optimizer.zero_grad()
         sum(model.losses([example(model, 3)]).values()).backward()
         optimizer.step()
-    gradients = {name: parameter.grad for name, group, parameter in model.weights() if group == "adapters"}
-    assert all(any(name.startswith(model.groups[part]) for name in gradients) for part in planned.config.detector.parts)
+    gradients = {name: parameter.grad for name, group, parameter in model.detector.weights() if group == "adapters"}
+    assert all(
+        any(name.startswith(model.detector.groups[part]) for name in gradients)
+        for part in planned.config.detector.parts
+    )
     assert [name for name, one in gradients.items() if not one.any() and not re.search(FOR_LARGE_BOXES, name)] == []
 
 
@@ -166,7 +176,7 @@ def test_an_adapter_without_a_gradient_is_an_error(tiny_run, refusal, monkeypatc
 @pytest.mark.parametrize("shape", [(40, 200), (3000, 9), (1, 1)], ids=["tall", "sliver", "dot"])
 def test_an_image_of_any_shape_gets_the_same_boxes_every_time(build, option, shape):
     model, _ = build(option)
-    pixels = resized(PIL.Image.effect_noise(shape, 50).convert("RGB"), model)
+    pixels = model.resize(PIL.Image.effect_noise(shape, 50).convert("RGB"))
     first, second = (model.candidates(pixels, 10 * shape[0], 10 * shape[1]) for _ in range(2))
     assert first.boxes.equal(second.boxes)
     assert first.scores.equal(second.scores)
@@ -177,17 +187,18 @@ def test_the_gradient_on_a_narrow_image_holds_no_garbage(build, detector):
     def gradient_norm(precision):
         torch.manual_seed(0)
         model, planned = build(detector, "detector.freeze=[]", f"train.precision={precision}")
-        model.prepare_to_train(planned.final.recipe)
-        narrow = resized(PIL.Image.new("RGB", (20, 200), "red"), model)
-        sum(model.eval().losses([replace(example(model, 3), pixels=narrow)]).values()).backward()
-        return torch.nn.utils.get_total_norm([p.grad for p in model.parameters() if p.grad is not None])
+        model.detector.unfreeze(planned.final.recipe.learning_rates)
+        narrow = model.resize(PIL.Image.new("RGB", (20, 200), "red"))
+        model.detector.eval()
+        sum(model.losses([replace(example(model, 3), pixels=narrow)]).values()).backward()
+        return torch.nn.utils.get_total_norm([p.grad for p in model.detector.parameters() if p.grad is not None])
 
     assert 0.2 < gradient_norm("auto") / gradient_norm("float32") < 5
 
 
 def test_weights_that_are_not_finite_are_reported_and_crash_nothing(build, detector):
     model, _ = build(detector, "detector.freeze=[]")
-    for _, group, parameter in model.weights():
+    for _, group, parameter in model.detector.weights():
         if group == "head":
             parameter.data.fill_(torch.nan)
     with pytest.raises(UserError, match="diverged"):
@@ -217,12 +228,12 @@ def test_checkpointing_keeps_fewer_activations_and_changes_no_gradient(build, de
         torch.manual_seed(0)
         (model, planned), kept = build(detector, "detector.freeze=[]"), []
         if saving:
-            model.save_memory()
-        model.prepare_to_train(planned.final.recipe)
+            model.detector.enable_checkpointing()
+        model.detector.unfreeze(planned.final.recipe.learning_rates)
         with torch.autograd.graph.saved_tensors_hooks(lambda one: kept.append(one.numel()) or one, lambda one: one):
             loss = sum(model.losses([example(model, 3)]).values())
         loss.backward()
-        return sum(kept), [parameter.grad for parameter in model.parameters()]
+        return sum(kept), [parameter.grad for parameter in model.detector.parameters()]
 
     (plain, gradients), (saving, same) = step(False), step(True)
     assert saving < 0.9 * plain
@@ -231,9 +242,12 @@ def test_checkpointing_keeps_fewer_activations_and_changes_no_gradient(build, de
 
 def test_a_frozen_tower_has_no_dropout(build, detector):
     model, planned = build(detector, "detector.freeze=[backbone,text]")
-    model.prepare_to_train(planned.final.recipe)
+    model.detector.unfreeze(planned.final.recipe.learning_rates)
+    layers = [
+        (name, layer) for name, layer in model.detector.named_modules() if "BatchNorm" not in type(layer).__name__
+    ]
     modes = {
-        part: {layer.training for name, layer in model.named_modules() if name.startswith(model.groups[part])}
+        part: {layer.training for name, layer in layers if name.startswith(model.detector.groups[part])}
         for part in planned.config.detector.parts
     }
     assert modes == {part: {part == "head"} for part in modes}
@@ -241,25 +255,72 @@ def test_a_frozen_tower_has_no_dropout(build, detector):
 
 def test_the_limit_that_a_dry_run_states_is_the_detectors_own(build, option):
     model, planned = build(option)
-    limit = most_objects(config_folder(planned.config.detector.weights), model.spec)
-    assert limit == (None if "glip" in option else model.candidate_count)
+    limit = max_objects(config_folder(planned.config.detector.weights), model.detector.spec)
+    assert limit == (None if "glip" in option else len(model.propose(example(model, 0).pixels).boxes))
 
 
 def test_a_mirrored_view_is_mapped_back_onto_the_image(build, detector):
     model, planned = build(detector)
-    image, viewer, view = planned.task.scored.images[0], Viewer(model), View(horizontal=True)
-    raw = model.candidates(viewer.pixels(image, view), image.width, image.height)
-    torch.testing.assert_close(viewer.candidates(image, view).boxes[:, 0], image.width - raw.boxes[:, 2])
+    image, predictor, view = planned.task.scored.images[0], Predictor(model), View(horizontal=True)
+    raw = model.candidates(predictor.pixels(image, view), image.width, image.height)
+    torch.testing.assert_close(predictor.candidates(image, view).boxes[:, 0], image.width - raw.boxes[:, 2])
 
 
 def test_owlv2_undoes_its_padding(build, tiny_weights):
     model, _ = build("owlv2", "train.precision=float32")
     pixels = torch.randint(256, (3, 32, 64), dtype=torch.uint8)
-    assert model.input_size(400, 200) == (64, 32)
+    assert model.detector.input_size(400, 200) == (64, 32)
     processor = transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64})
     stock = transformers.Owlv2ForObjectDetection.from_pretrained(tiny_weights("owlv2"))
     with torch.no_grad():
-        output, found = stock(**processor(pixels, return_tensors="pt"), **model.tokens), model.propose(pixels)
+        output, found = stock(**processor(pixels, return_tensors="pt"), **model.detector.tokens), model.propose(pixels)
     in_pixels = box_convert(output.pred_boxes[0], "cxcywh", "xyxy") * 400  # of the square that the image is padded to
     torch.testing.assert_close(found.boxes * torch.tensor([400, 200, 400, 200]), in_pixels, atol=1e-2, rtol=0)
     torch.testing.assert_close(found.scores, output.logits[0].sigmoid(), atol=1e-4, rtol=0)
+
+
+def two_images(model):
+    width, height = model.detector.input_size(120, 90)
+    return torch.rand(2, 3, height, width, generator=torch.Generator().manual_seed(0))
+
+
+def test_forward_takes_a_batch_and_a_deep_copy_is_a_model_of_its_own(build, option):
+    model, _ = build(option, "train.precision=float32")
+    detector, pixels = model.detector, two_images(model)
+    together, copy = detector(pixels), deepcopy(detector)
+    for index in range(2):
+        alone = detector(pixels[[index]]).of_image(0)
+        best = (found.scores.flatten().topk(10).values for found in (together.of_image(index), alone))
+        torch.testing.assert_close(*best, atol=1e-5, rtol=1e-3)
+    assert not together.scores[0].equal(together.scores[1])
+    for parameter in detector.parameters():
+        parameter.zero_()
+    torch.testing.assert_close(vars(copy(pixels)), vars(together), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("more", [[], ["lora.rank=2"]], ids=["plain", "with adapters"])
+def test_a_trained_owlvit_that_has_predicted_can_be_exported(train, data, more):
+    model = gipl.load(train("branch=finetune", "train.precision=float32", *more))
+    model.predict(data / "test/test_0.png")  # which packs its weights
+    first, second = torch.rand(2, 2, 3, 64, 64)
+    exported = torch.export.export(model.detector, (first,)).module()
+    torch.testing.assert_close(vars(exported(second)), vars(model.detector(second)), atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["detr", *tiny_models.HF])
+def test_the_hf_adapter_gives_the_stock_models_boxes(build, tiny_weights, name):
+    model, _ = build(name, "train.precision=float32")
+    pixels, stock = two_images(model), transformers.AutoModelForObjectDetection.from_pretrained(tiny_weights(name))
+    with torch.no_grad():
+        expected = stock(pixels if name.startswith(("rt_", "d_")) else normalize(pixels, MEAN, STD)).pred_boxes
+    assert not torch.allclose(expected[0], expected[1], atol=1e-5)
+    torch.testing.assert_close(model.detector(pixels).boxes, box_convert(expected, "cxcywh", "xyxy"))
+
+
+def test_the_hf_adapter_follows_the_weights_own_preprocessor(build, tiny_weights):
+    folder = shutil.copytree(tiny_weights("rt_detr"), "weights")
+    settings = ("rt_detr", f"detector.weights={folder}", "detector.image_size=null")
+    assert build(*settings)[0].detector.input_size(120, 90) == (640, 640)
+    transformers.RTDetrImageProcessor(size={"height": 96, "width": 96}, do_normalize=True).save_pretrained(folder)
+    detector = build(*settings)[0].detector
+    assert (detector.input_size(120, 90), detector.normalises) == ((96, 96), True)

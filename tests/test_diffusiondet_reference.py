@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from reference import FLOAT32, Arrays, columns, pixels_of, save_weights, spec, watch
+from reference import Arrays, columns, extent_of, on_the_cpu, pixels_of, save_weights, spec, watch
 from torchvision.ops import box_iou
 
 from gipl.detectors.diffusiondet.detector import DiffusionDet, stage_loss
@@ -10,10 +10,10 @@ from gipl.detectors.diffusiondet.diffusion import SIGNAL, sample
 from gipl.detectors.diffusiondet.head import Pyramid, level_of
 from gipl.detectors.diffusiondet.matching import match, matching_cost
 from gipl.detectors.diffusiondet.network import OFFICIAL
-from gipl.detectors.set_loss import class_cost
-from gipl.detectors.sizes import extent
-from gipl.detectors.tensors import Example
-from gipl.runs.weights import fetch
+from gipl.hub.limits import pooled_steps
+from gipl.hub.weights import fetch
+from gipl.nn.set_loss import class_cost
+from gipl.nn.tensors import Example
 
 pytestmark = pytest.mark.full_size
 
@@ -22,7 +22,7 @@ def test_every_array(shared, tmp_path, monkeypatch):
     folder = shared.parent / "reference/diffusiondet"
     tensors, arrays = save_weights(folder / "weights.json", tmp_path / "coco.pth"), Arrays(folder / "expected.npz")
     settings = spec(tuple(map(str, range(80))), proposals=40, sampling_steps=1, pool_last_step=False)
-    model, pixels = DiffusionDet(settings, fetch(str(tmp_path / "coco.pth")), FLOAT32), pixels_of(folder)
+    model, pixels = DiffusionDet(settings, fetch(str(tmp_path / "coco.pth")), **settings.options), pixels_of(folder)
     (tmp_path / "coco.pth").unlink()
     for name, parameter in model.net.class_layers.named_parameters():  # which the detector has started afresh
         stored = tensors[OFFICIAL.key(f"class_layers.{name}")]
@@ -43,7 +43,7 @@ def test_every_array(shared, tmp_path, monkeypatch):
 
 def check_layers(model, pixels, arrays):
     entry, pyramid = watch(model.net.resnet.conv1, []), watch(model.net.pyramid, [])
-    maps = model.maps([pixels])
+    maps = model.maps([pixels / 255])
     arrays.check("input_sample", entry[0][0][0][0, :, ::5, ::5], 1e-4)
     for level, step, stage, features in zip((2, 3, 4, 5), (5, 3, 2, 1), pyramid[0][0][0].values(), maps, strict=True):
         arrays.check(f"res{level}", stage[0, ::17, ::step, ::step], 1e-4)
@@ -53,9 +53,9 @@ def check_layers(model, pixels, arrays):
     arrays.check("head_levels", level_of(boxes))
     arrays.check("head_roi_sample", Pyramid(maps).pool(boxes[None]).mT.unflatten(2, (7, 7))[:, ::37], 1e-4)
     arrays.check("head_time_embedding", model.net.head.embed(time[None])[0], 2e-4)
-    stages = model([pixels], maps, boxes[None] / extent(pixels), [int(time)])
+    stages = model.refine([pixels], maps, boxes[None] / extent_of(pixels), [int(time)])
     arrays.check("head_logits", torch.cat([stage.logits for stage in stages]), 1e-3)
-    arrays.check("head_boxes", torch.cat([stage.boxes for stage in stages]) * extent(pixels), 1e-2)
+    arrays.check("head_boxes", torch.cat([stage.boxes for stage in stages]) * extent_of(pixels), 1e-2)
 
 
 def replaying(draws):
@@ -70,13 +70,13 @@ def replaying(draws):
 
 
 def check_sampling(model, pixels, arrays, steps, monkeypatch):
-    name, size, maps, inputs = f"sample{steps}", extent(pixels), model.maps([pixels]), []
+    name, size, maps, inputs = f"sample{steps}", extent_of(pixels), model.maps([pixels / 255]), []
     renewals = [f"{kind}_{step}" for step in range(steps - 1) for kind in ("ddim", "fresh")]
     noise = [arrays[f"{name}_noise_{kind}"] for kind in ("init", *renewals)]
 
     def denoise(boxes, time):
         inputs.append((boxes * size, time))
-        return model([pixels], maps, boxes, [time])[-1]
+        return model.refine([pixels], maps, boxes, [time])[-1]
 
     states, guesses = zip(*sample(denoise, [replaying(noise)], 40, steps), strict=True)
     logits, pixel_slack = torch.cat([guess.logits for guess in guesses]), 1e-2 if steps == 1 else 5e-2
@@ -88,10 +88,10 @@ def check_sampling(model, pixels, arrays, steps, monkeypatch):
         arrays.check(f"{name}_step_state", torch.cat(states), 3e-4)
         arrays.check(f"{name}_step_keep", logits.sigmoid().amax(dim=-1) > 0.5)
 
-    model.spec = model.spec.model_copy(update={"options": {**model.spec.options, "sampling_steps": steps}})
+    model.sampling_steps, model.pooled_steps = steps, pooled_steps(steps, pool_last_step=False)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "randn", replaying(noise))
-        boxes, scores, labels = columns(model.candidates(pixels, 330, 250).detections(0.5, 300))
+        boxes, scores, labels = columns(on_the_cpu(model).candidates(pixels, 330, 250).detections(0.5, 300))
     # Two scores are within rounding of each other, so rows are paired by class and box.
     alike = box_iou(arrays[f"{name}_boxes"], boxes) * (arrays[f"{name}_labels"][:, None] == labels)
     order = alike.argmax(dim=1)
@@ -103,11 +103,12 @@ def check_sampling(model, pixels, arrays, steps, monkeypatch):
 
 def train_on(model, batch, times, noise):
     """The detector's own loss on the stored draws, with its noisy boxes, its stages, their matches and their terms."""
-    seen = watch(model, [])
+    seen, refine = [], model.refine
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(model, "refine", lambda *inputs: seen.append((inputs, refine(*inputs))) or seen[-1][1])
         patch.setattr(torch, "randint", replaying(times))
         patch.setattr(torch, "randn", replaying(noise))
-        total = sum(model.losses(batch).values())
+        total = sum(on_the_cpu(model).losses(batch).values())
     [((_, _, noisy, _), stages)] = seen
     owners = torch.full((6, len(batch), 40), -1)
     for number, stage in enumerate(stages):
@@ -120,11 +121,11 @@ def train_on(model, batch, times, noise):
 
 
 def example(pixels, boxes, labels):
-    return Example(pixels, boxes / extent(pixels), labels, torch.zeros(0, 4))
+    return Example(pixels, boxes / extent_of(pixels), labels, torch.zeros(0, 4))
 
 
 def check_one_image(model, pixels, arrays):
-    one, size = example(pixels, arrays["train_gt_boxes"], arrays["train_gt_labels"]), extent(pixels)
+    one, size = example(pixels, arrays["train_gt_boxes"], arrays["train_gt_labels"]), extent_of(pixels)
     for _, group, parameter in model.weights():
         parameter.requires_grad_(group is not None)
     noise = [arrays["train_noise"], arrays["train_noise_pad"]]
@@ -148,7 +149,7 @@ def check_three_images(model, pixels, arrays):
     ]
     noise = [rows for index in range(3) for rows in (arrays["batch_noise"][index], arrays[f"batch_noise_pad_{index}"])]
     _, noisy, stages, owners, terms = train_on(model, batch, arrays["batch_t"], noise)
-    sizes = torch.stack([extent(one.pixels) for one in batch])[:, None]
+    sizes = torch.stack([extent_of(one.pixels) for one in batch])[:, None]
     arrays.check("batch_boxes_in", noisy * sizes, 1e-2)
     arrays.check("batch_logits", stages[-1].logits, 1e-3)
     arrays.check("batch_boxes", stages[-1].boxes * sizes, 1e-2)

@@ -14,14 +14,14 @@ from outcomes import everything
 from torch.nn.functional import scaled_dot_product_attention
 
 from gipl.cli import main
-from gipl.detectors import attention, features, frozen
-from gipl.detectors.features import FeatureCache
-from gipl.detectors.few_rows import on_few_rows
-from gipl.detectors.frozen import pack_frozen_layers
-from gipl.detectors.hardware import allowed_cpus
 from gipl.detectors.owlvit import OwlVit
 from gipl.errors import UserError
-from gipl.evaluation.detect import _one_ahead
+from gipl.inference.detect import _one_ahead
+from gipl.nn import attention, feature_cache
+from gipl.nn.feature_cache import FeatureCache
+from gipl.nn.hardware import allowed_cpus
+from gipl.nn.onednn_pack import pack_frozen_layers
+from gipl.nn.sparse_backward import with_sparse_backward
 
 
 def layers():
@@ -35,9 +35,12 @@ def test_a_packed_layer_computes_the_same_and_follows_its_weights_once_they_trai
     plain, packed, values = layers(), layers().requires_grad_(False), torch.randn(2, 8, 70).mT
     pack_frozen_layers(packed)
     with monkeypatch.context() as patch:
-        patch.setattr(frozen, "linear", None)  # so that the plain path cannot answer
-        torch.testing.assert_close(packed(values), plain(values))
-    assert "forward" in vars(packed[0])
+        patch.setattr(torch.nn.Linear, "forward", None)  # so that the plain path cannot answer
+        found = packed(values)
+    torch.testing.assert_close(found, plain(values))
+    plain[2].weight.data *= 2
+    packed.load_state_dict(plain.state_dict())
+    torch.testing.assert_close(packed(values), plain(values))
     for network in (plain, packed):
         network.requires_grad_()[0].weight.data += 1
     with torch.no_grad():
@@ -47,7 +50,7 @@ def test_a_packed_layer_computes_the_same_and_follows_its_weights_once_they_trai
 @given(st.sets(st.integers(0, 9)))
 def test_the_gradient_over_few_rows_is_the_whole_one(used):
     network, values = layers(), torch.randn(2, 10, 8, requires_grad=True)
-    outputs = network(values), on_few_rows(network, values, network.parameters())
+    outputs = network(values), with_sparse_backward(network, values, network.parameters())
     whole, few = (
         torch.autograd.grad(one[1, list(used)].square().sum(), [values, *network.parameters()]) for one in outputs
     )
@@ -58,7 +61,7 @@ def test_the_backward_pass_has_few_shapes_since_onednn_keeps_kernels_for_each():
     network, values, shapes = layers(), torch.randn(1, 300, 8), set()
     network.register_forward_pre_hook(lambda _, inputs: shapes.add(inputs[0].shape))
     for boxes in range(300):
-        on_few_rows(network, values, network.parameters())[0, :boxes].sum().backward()
+        with_sparse_backward(network, values, network.parameters())[0, :boxes].sum().backward()
     assert len(shapes) <= 7
 
 
@@ -86,7 +89,12 @@ def test_the_cache_keeps_to_its_size_and_drops_the_longest_unused_first(tmp_path
     def fill(keys):
         cache, computed = FeatureCache(tmp_path / "cache", 100 * 4128), []
         for key in keys:
-            value = cache.get(f"k{key}", lambda key=key: computed.append(key) or torch.full((1000,), float(key)), False)
+            value = cache.get(
+                "model",
+                torch.tensor([key]),
+                lambda key=key: computed.append(key) or torch.full((1000,), float(key)),
+                False,
+            )
             assert value[0] == key
         files = list((tmp_path / "cache").iterdir())
         assert sum(path.stat().st_size for path in files) <= cache.limit
@@ -105,12 +113,12 @@ def test_the_cache_keeps_to_its_size_and_drops_the_longest_unused_first(tmp_path
 def test_another_process_computes_no_feature_again_and_ends_the_same(tiny_run, monkeypatch, request, precision):
     if precision == "bfloat16":
         request.getfixturevalue("bfloat16")
-    calls, tower = [], OwlVit._patch_features
-    monkeypatch.setattr(OwlVit, "_patch_features", lambda *arguments: calls.append(1) or tower(*arguments))
+    calls, tower = [], OwlVit.encode
+    monkeypatch.setattr(OwlVit, "encode", lambda *arguments: calls.append(1) or tower(*arguments))
 
     def run(*more):
         calls.clear()
-        features._IN_MEMORY.clear()
+        feature_cache._IN_MEMORY.clear()
         main(["train", *tiny_run(f"train.precision={precision}", *more)])
         return len(calls)
 
@@ -133,7 +141,7 @@ SAME_SCORES = {"rtol": 1e-4, "atol": 0}  # relative, since a random model may sc
 
 
 def best_scores(model, seed):
-    width, height = model.input_size(120, 90)
+    width, height = model.detector.input_size(120, 90)
     pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed))
     return model.candidates(pixels, 120, 90).scores.flatten().topk(10).values
 
@@ -143,7 +151,7 @@ def test_the_tolerance_of_the_gpu_test_tells_one_image_from_another(build, optio
     assert not torch.allclose(best_scores(model, 0), best_scores(model, 1), **SAME_SCORES)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@pytest.mark.gpu
 def test_a_gpu_trains_every_detector_and_finds_what_the_cpu_does(train, build, option):
     run = train("train.device=cuda", "lora.rank=2", "augment=ets", "train.checkpointing=true", detector=option)
     assert tiny.read(run / "result.json")["device"] == "cuda"

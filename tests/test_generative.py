@@ -15,8 +15,9 @@ from outcomes import results
 
 from gipl.cli import main
 from gipl.data.records import Box, Image
+from gipl.execution.generation import prepare_generators
 from gipl.generate.compose import Compose
-from gipl.runs.orders import Order
+from gipl.store.generated import GenerationRequest
 from gipl.training.datamodule import Examples
 
 FEW = ("branch=generative", "generator.min_images=6")
@@ -32,8 +33,8 @@ def test_a_scenes_boxes_are_exact_and_its_objects_turn_only_as_allowed(config, s
         pixels[corners[1] : corners[3], corners[0] : corners[2], label] = 255
         PIL.Image.fromarray(pixels).save(path := Path(f"{label}.png"))
         support.append(Image(label, path.name, path, *size, (Box(corners, label),)))
-    order = Order(Path("scene.jpg"), support[seed % 2], None, seed)
-    picture, boxes = Compose(config(f"detector.flips={flips}")).make(order, tuple(support))
+    order = GenerationRequest(Path("scene.jpg"), support[seed % 2], None, seed)
+    picture, boxes = Compose(flips=config(f"detector.flips={flips}").detector.flips).make(order, tuple(support))
     assert len(boxes) > 3
     pixels = np.array(picture).astype(int)
     coloured = pixels - pixels[..., 2:] > 90
@@ -53,7 +54,6 @@ def shown(monkeypatch):
     return seen
 
 
-@pytest.mark.usefixtures("lenient")
 @pytest.mark.parametrize(("detector", "share"), [("owlvit", 0.25), ("diffusiondet", 0.5)])
 def test_the_generated_images_keep_to_their_share_and_no_lookalike_is_background(train, shown, detector, share):
     run = train(*FEW, f"generator.share={share}", "train.steps=4", detector=detector)
@@ -97,14 +97,13 @@ def test_a_scene_that_the_user_deletes_is_left_out_and_none_left_is_an_error(tin
     assert "There is no generated image (8: deleted)" in refusal(*command)
 
 
-@pytest.mark.usefixtures("lenient")
 def test_the_users_own_images_are_labelled_and_repeats_and_scored_ones_are_not_used(
     plan, train, tiny_run, data, refusal
 ):
     Path("own").mkdir()
     for number, image in enumerate(plan().task.support.images[:2]):
         PIL.Image.open(image.path).resize((300, 300)).point(lambda value: 0.8 * value).save(f"own/copy{number}.jpg")
-    overrides = ("branch=generative", "generator.folder=own")
+    overrides = ("branch=generative", "generator.folder=own", tiny.LENIENT)
     assert "No generated image is usable (2: repeats a support image)" in refusal("train", *tiny_run(*overrides))
     assert results() == []
 
@@ -156,16 +155,16 @@ def save_pipeline(folder, tiny_weights):
 
 
 def test_diffusers_runs_a_real_pipeline_once_for_each_image(plan, tiny_weights):
-    from gipl.generate.supply import before_the_queue, generated_images
+    from gipl.execution.generation import generated_images
 
     save_pipeline("pipeline", tiny_weights)
     small = ["generator.model=pipeline", "generator.size=32", "generator.steps=3", "generator.per_image=2", "shots=1"]
     planned = plan("branch=generative", "generator=diffusers", *small)
-    before_the_queue([planned])
+    prepare_generators([planned])
     files = {image.path: image.path.stat().st_mtime_ns for image in generated_images(planned)}
     assert len({path.read_bytes() for path in files}) == 4
     assert {image.path: image.path.stat().st_mtime_ns for image in generated_images(planned)} == files
-    assert all("Show several" in order.record.prompt for order in planned.supply.orders)
+    assert all("Show several" in order.record.prompt for order in planned.generated.requests)
 
 
 def test_a_missing_extra_gets_its_install_command(tiny_run, refusal, monkeypatch):

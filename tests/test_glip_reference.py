@@ -4,18 +4,18 @@ from dataclasses import replace
 
 import pytest
 import torch
-from reference import FLOAT32, Arrays, columns, pixels_of, save_weights, spec, watch
+from reference import Arrays, columns, extent_of, on_the_cpu, pixels_of, save_weights, spec, watch
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import normalize
 
-from gipl.detectors.captions import write_captions
 from gipl.detectors.glip.anchors import Anchors, centredness, inclusive
 from gipl.detectors.glip.detector import Glip, GlipLarge, _tokenizer
 from gipl.detectors.glip.network import OFFICIAL, Dense
 from gipl.detectors.glip.tower import unflattened
-from gipl.detectors.sizes import MEAN, STD, extent, padded
-from gipl.detectors.tensors import Example
-from gipl.runs.weights import fetch
+from gipl.hub.weights import fetch
+from gipl.nn.captions import write_captions
+from gipl.nn.sizes import MEAN, STD, padded
+from gipl.nn.tensors import Example
 
 pytestmark = [pytest.mark.full_size, pytest.mark.weights]  # BERT's vocabulary is the real one
 
@@ -31,7 +31,7 @@ def test_every_array(shared, tmp_path, config, size, architecture):
     save_weights(folder / f"weights_{size}.json", path)
     arrays, pixels = Arrays(folder / f"expected_{size}.npz"), pixels_of(folder)
     names, base = tuple(arrays["class_names"]), fetch(str(path), config("detector=glip").detector.vocabulary)
-    model, tokenizer = architecture(spec(names, names), base, FLOAT32).eval(), _tokenizer(base, 30522)
+    model, tokenizer = architecture(spec(names, names), base).eval(), _tokenizer(base, 30522)
     path.unlink()
     model.changed.update(name for name, _, _ in model.weights())  # so that no feature is cached
 
@@ -66,7 +66,7 @@ def check_layers(model, pixels, arrays):
     tower = {"fusion_first": net.tower[0].fusion, "block_first": net.tower[0], "block_last": net.tower[-1]}
     others = {"swin": net.swin, "c2": net.swin.swin.encoder.layers[0].downsample, "fpn": net.pyramid, "net": net}
     seen = {name: watch(layer, []) for name, layer in {**tower, **others}.items()}
-    found = model.candidates(pixels, 400, 270)
+    found = on_the_cpu(model).candidates(pixels, 400, 270)
 
     [((entered,), swin)], [((stage, shape), _)], [(_, maps)] = seen["swin"], seen["c2"], seen["fpn"]
     arrays.check("input", entered[0, :, ::7, ::7], 1e-5)
@@ -101,7 +101,7 @@ def check_two_images(model, pixels, arrays, tokenizer):
 
 
 def check_training(model, pixels, arrays):
-    boxes = box_convert(arrays["train_gt_boxes_xywh"].float(), "xywh", "xyxy").clamp(torch.zeros(4), extent(pixels))
+    boxes = box_convert(arrays["train_gt_boxes_xywh"].float(), "xywh", "xyxy").clamp(torch.zeros(4), extent_of(pixels))
     truth = inclusive(boxes)
     arrays.check("train_gt_boxes", truth, 1e-4)
     arrays.check("anchors", ANCHORS.corners)
@@ -113,7 +113,9 @@ def check_training(model, pixels, arrays):
         positive.decode(arrays["train_bbox_targets"]), truth[owner[owner >= 0]], atol=1e-4, rtol=0
     )
 
-    terms = model.losses([Example(pixels, boxes / extent(pixels), arrays["train_gt_labels"], torch.zeros(0, 4))])
+    terms = on_the_cpu(model).losses(
+        [Example(pixels, boxes / extent_of(pixels), arrays["train_gt_labels"], torch.zeros(0, 4))]
+    )
     for theirs, ours in {"token": "class", "box": "giou", "centerness": "centredness"}.items():
         arrays.check(f"train_loss_{theirs}", terms[ours], 5e-5)
     assert (len(terms), arrays["train_loss_cls"]) == (3, 0)

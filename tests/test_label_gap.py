@@ -72,7 +72,7 @@ def test_both_fine_tune_arms_can_take_the_steps_of_the_default(plan, size):
 def test_the_paper_has_three_rounds_and_the_default_one_that_is_no_shorter_than_a_fine_tune_on_full_labels(plan):
     def rounds(*overrides):
         last = plan("train.steps=null", *overrides).final
-        return last.rounds.count, last.recipe.steps
+        return last.rounds, last.recipe.steps
 
     assert [rounds(), rounds("shot=image"), rounds("branch.rounds=2")] == [(1, 100), (1, 200), (2, 100)]
     assert rounds("threshold=paper") == rounds("threshold.score=0.3", "shot=image") == (3, 100)

@@ -51,15 +51,15 @@ def test_a_prompt_that_is_too_long_is_shortened_and_stays_distinct(data, checked
     rename(data, *names)
     said = re.findall(r'shortened to "(.*?)"', " ".join(checked(*tiny_run())["notes"]))
     assert said == (expected or ["the northern carriageway, left", "the northern carriageway, right"])
-    model, _ = build("owlvit")
+    model = build("owlvit")[0].detector
     read = transformers.CLIPTokenizer.from_pretrained(model.base.path).decode(model.tokens["input_ids"][0], True)
     assert read.replace(" ", "") == said[0].lower().replace(" ", "")
 
 
 @pytest.mark.weights
 def test_a_dry_run_counts_tokens_as_the_real_tokenizer_does():
-    from gipl.detectors.limits import fitted_prompts
-    from gipl.runs.weights import fetch
+    from gipl.hub.limits import fitted_prompts
+    from gipl.hub.weights import fetch
 
     folder = fetch("google/owlvit-base-patch32").path
     tokenizer = transformers.CLIPTokenizer.from_pretrained(folder)

@@ -8,7 +8,7 @@ import pytest
 import tiny
 from layouts import as_coco, as_voc, as_yolo
 
-from gipl.detectors.base import Detector
+from gipl.training.module import DetectorModule
 
 
 @pytest.fixture(params=["yolo", "voc"])
@@ -48,13 +48,13 @@ def test_the_pool_holds_nothing_that_is_trained_or_scored_on(plan, folder):
 
 
 def test_the_rounds_learn_from_the_pool_but_never_from_its_hidden_boxes(train, data, monkeypatch):
-    step, seen = Detector.training_step, set()
+    step, seen = DetectorModule.training_step, set()
 
     def noting(self, batch):
         seen.update(example.pixels.numpy().tobytes() for example in batch)
         return step(self, batch)
 
-    monkeypatch.setattr(Detector, "training_step", noting)
+    monkeypatch.setattr(DetectorModule, "training_step", noting)
     file = tiny.read(data / "annotations/train.json")
     tiny.write(data / "annotations/2_shot.json", {**file, "annotations": file["annotations"][:8:4]})
     settings = ("shot=file", "dataset.unlabelled=rest", "threshold.score=0.001", "train.steps=4", "detector.flips=[]")

@@ -83,8 +83,11 @@ def edit_card(change):
         (lambda run: (run / "model/changes.safetensors").write_bytes(b"cut"), "cannot be read"),
         (edit_card(lambda card: card.update(adapters=None)), "unexpected: "),
         (edit_card(lambda card: card.update(format_version=2)), "newer gipl"),
-        (edit_card(lambda card: card["model"].update(target="os.system")), "model.target"),
-        (edit_card(lambda card: card["model"].update(target="gipl.detectors.base.Tensor")), "not a detector"),
+        (edit_card(lambda card: card["model"].update(target="os.system")), "add --allow os.system"),
+        (
+            edit_card(lambda card: card["model"].update(target="gipl.detectors.base.Tensor")),
+            "not a subclass of gipl.detectors.base.Detector",
+        ),
         (lambda run: shutil.rmtree(run / "model"), "not a finished run"),
     ],
 )

@@ -10,7 +10,7 @@ from layouts import as_carpk, as_coco, as_dior, as_dota, as_voc, boxes_by_name, 
 from outcomes import results
 
 from gipl.cli import main
-from gipl.config.home import HOME
+from gipl.config.paths import HOME
 from gipl.data.records import Box, Image
 from gipl.errors import UserError
 from gipl.evaluation.dota_scores import voc07_scores
@@ -56,7 +56,7 @@ def test_a_presets_words_fit_any_spelling_and_the_command_line_wins(read, data, 
     root = as_voc(replace(read(data), classes=("expressway service area", "Golf Course")), Path("dior"))
     assert read(root, form="dior").classes == ("Expressway-Service-area", "golffield")
     planned = plan("dataset=dior", "++dataset.prompts.golffield=lawn", root=root)
-    assert planned.model.prompts == ("a photo of a highway service area", "a photo of a lawn")
+    assert planned.setup.model.prompts == ("a photo of a highway service area", "a photo of a lawn")
     chosen = config("branch=pseudo", "shot=instance", "dataset=dota")
     assert (chosen.branch.name, chosen.shot) == ("pseudo", "instance")
 

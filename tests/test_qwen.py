@@ -15,14 +15,14 @@ from outcomes import results
 from qwen_server import KEY
 from torchvision.ops import box_convert, box_iou
 
-from gipl import experiment
 from gipl.cli import main
 from gipl.data.records import Image
 from gipl.errors import UserError
+from gipl.execution.generation import prepare_generators
+from gipl.execution.run import run
 from gipl.generate.base import size_like
-from gipl.generate.supply import before_the_queue
 
-QWEN = ("branch=generative", "generator=qwen", "generator.per_image=1", "shots=1")  # two images
+QWEN = ("branch=generative", "generator=qwen", "generator.per_image=1", "shots=1", tiny.LENIENT)  # two images
 
 
 @pytest.fixture
@@ -30,8 +30,8 @@ def buy(plan, server):
     def bought(*script, more=()):
         server.script += script
         planned = plan(*QWEN, f"generator.url={server.address}/api/v1", *more)
-        before_the_queue([planned])
-        return planned.supply
+        prepare_generators([planned])
+        return planned.generated
 
     return bought
 
@@ -39,7 +39,7 @@ def buy(plan, server):
 def test_an_image_is_saved_with_its_prompt_seed_and_request_id_and_bought_once(buy, server):
     supply = buy(more=["dataset.domain='a {classes} shop'"])
     assert len(supply.images()) == 2
-    for number, (order, asked) in enumerate(zip(supply.orders, server.asked, strict=True), start=1):
+    for number, (order, asked) in enumerate(zip(supply.requests, server.asked, strict=True), start=1):
         assert (order.record.prompt, order.record.seed) == (asked["prompt"], asked["seed"])
         assert (order.record.request_id, order.record.link) == (f"r{number}", None)
         assert "of a {classes} shop" in asked["prompt"]
@@ -72,7 +72,7 @@ def test_an_image_that_cannot_be_had_is_counted_and_not_asked_for_again(buy, ser
     assert (len(buy().images()), buy().gaps(), len(server.asked)) == (1, [why], 2)
 
 
-@pytest.mark.parametrize("limit", ["MOST_BYTES", "MOST_PIXELS"])
+@pytest.mark.parametrize("limit", ["MAX_BYTES", "MAX_PIXELS"])
 def test_a_download_is_limited(buy, monkeypatch, limit):
     monkeypatch.setattr(f"gipl.generate.qwen.{limit}", 100)
     assert buy().gaps() == ["the reply was too large"] * 2
@@ -122,7 +122,7 @@ def test_the_images_of_a_later_model_under_the_alias_do_not_pass_for_the_snapsho
 
 def test_a_job_buys_nothing_even_where_it_could(plan, server):
     with pytest.raises(UserError, match="have gone"):
-        experiment.run(plan(*QWEN, f"generator.url={server.address}/api/v1"), 0)
+        run(plan(*QWEN, f"generator.url={server.address}/api/v1"), 0)
     assert server.asked == []
 
 
@@ -153,7 +153,6 @@ def test_nothing_is_sent_unless_qwen_is_chosen(train, server):
     assert server.asked == []
 
 
-@pytest.mark.usefixtures("lenient")
 def test_after_a_kill_no_saved_image_is_requested_again(tiny_run, server):
     command = [sys.executable, "-m", "gipl", "train", *tiny_run(*QWEN, "generator.per_image=3")]
     server.script += ["success"] * 4 + [lambda: process.kill()]
@@ -164,7 +163,6 @@ def test_after_a_kill_no_saved_image_is_requested_again(tiny_run, server):
     assert (len(seeds), len(set(seeds)), seeds[4]) == (7, 6, seeds[5])
 
 
-@pytest.mark.usefixtures("lenient")
 def test_a_sweep_buys_each_image_once_and_a_deleted_one_stays_deleted(tiny_run, data, server):
     shutil.copy(data / "annotations/train.json", data / "annotations/1_shot.json")
     tiny.edit(data / "annotations/1_shot.json", lambda file: file.update(annotations=file["annotations"][::4]))

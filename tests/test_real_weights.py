@@ -16,27 +16,27 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from gipl.cli import main
 from gipl.data.task import Tasks
-from gipl.detectors.views import View, Viewer
-from gipl.runs.plan import plan_run
-from gipl.runs.weights import fetch
-from gipl.training.model_files import load_detector
+from gipl.hub.weights import fetch
+from gipl.inference.model_files import load_runner
+from gipl.inference.views import Predictor, View
+from gipl.planning.plan import plan_run
 
 pytestmark = pytest.mark.weights
 
 
 def ours_and_inputs(config, detector):
     settings = config(f"detector={detector}", "train.precision=float32", "train.device=cpu")
-    plan, base = plan_run(settings, Tasks().load(settings)), fetch(settings.detector.weights)
-    model, image = load_detector(plan.model, base, plan.compute).eval(), plan.task.scored.images[0]
-    text = {"text": [list(plan.model.prompts)]} if plan.model.prompts else {}
+    plan, base = plan_run(settings, Tasks()), fetch(settings.detector.weights)
+    model, image = load_runner(plan.setup.model, base, plan.setup.compute), plan.task.scored.images[0]
+    text = {"text": [list(plan.setup.model.prompts)]} if plan.setup.model.prompts else {}
     inputs = AutoProcessor.from_pretrained(base.path)(images=PIL.Image.open(image.path), return_tensors="pt", **text)
-    return model, Viewer(model).pixels(image, View()), inputs
+    return model, Predictor(model).pixels(image, View()), inputs
 
 
 @torch.no_grad()
 def test_owlvit_computes_what_transformers_does(config):
     model, pixels, inputs = ours_and_inputs(config, "owlvit")
-    stock = OwlViTForObjectDetection.from_pretrained(model.base.path)
+    stock = OwlViTForObjectDetection.from_pretrained(model.detector.base.path)
     mean, spread = (torch.tensor(values)[:, None, None] for values in (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
     assert ((pixels / 255 - mean) / spread - inputs["pixel_values"]).abs().mean() < 0.005  # two bicubic resizers
     expected = stock(**{**inputs, "pixel_values": ((pixels / 255 - mean) / spread)[None]})
@@ -50,10 +50,12 @@ def test_detr_computes_the_boxes_that_transformers_does(config):
     model, pixels, inputs = ours_and_inputs(config, "detr")
     assert abs(pixels.shape[2] - inputs["pixel_values"].shape[3]) <= 16
     mean, spread = (torch.tensor(values)[:, None, None] for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
-    expected = DetrForObjectDetection.from_pretrained(model.base.path)(((pixels / 255 - mean) / spread)[None])
+    expected = DetrForObjectDetection.from_pretrained(model.detector.base.path)(((pixels / 255 - mean) / spread)[None])
     boxes = box_convert(expected.pred_boxes[0], "cxcywh", "xyxy")
     torch.testing.assert_close(model.propose(pixels).boxes, boxes, atol=1e-4, rtol=0)
-    assert len(model(pixels)[0]) == 6  # a loss on each decoder layer
+    assert (
+        len(model.detector.family.run(model.detector, model.features(pixels)).states) == 6
+    )  # a loss on each decoder layer
 
 
 @pytest.mark.parametrize("name", ["owlvit", "detr"])

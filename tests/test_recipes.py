@@ -57,9 +57,9 @@ def test_without_a_spare_image_the_last_checkpoint_is_kept_and_the_run_says_so(t
 def test_the_best_checkpoint_is_the_baseline_and_the_start_of_lora(train, monkeypatch):
     scores, weights, detect = iter([1, 2, 9, 3, 9, 4, 0, 0, 8, 5]), [], keep_best.detect
 
-    def noting(detector, *arguments):
-        weights.append(detector.class_offsets.detach().clone())
-        return detect(detector, *arguments)
+    def noting(runner, *arguments):
+        weights.append(runner.detector.class_offsets.detach().clone())
+        return detect(runner, *arguments)
 
     monkeypatch.setattr(keep_best, "detect", noting)
     monkeypatch.setattr(keep_best, "coco_scores", lambda *_: {"AP50": next(scores)})
@@ -88,19 +88,19 @@ def test_the_selection_labels_are_in_the_key_and_the_test_labels_are_not(plan, d
 @pytest.mark.parametrize("nth", [2, 4], ids=["in the middle", "at the last step"])
 def test_a_run_stopped_while_it_judges_ends_the_same(tiny_run, monkeypatch, nth):
     overrides = tiny_run(*SELECTING, "train.steps=4", "train.accumulate=2", "augment=ets")
-    scores, judged = [5, 9, 1, 2], []
+    scores, step_scores = [5, 9, 1, 2], []
 
     def stopping(*_):
-        if stops and len(judged) == nth - 1:
+        if stops and len(step_scores) == nth - 1:
             signal.raise_signal(stops.pop())
-        judged.append(scores[len(judged) % 4])
-        return {"AP50": judged[-1]}
+        step_scores.append(scores[len(step_scores) % 4])
+        return {"AP50": step_scores[-1]}
 
     monkeypatch.setattr(keep_best, "coco_scores", stopping)
     stops = [signal.SIGTERM]
     with pytest.raises(SystemExit):
         main(["train", *overrides])
-    assert len(judged) == nth - 1
+    assert len(step_scores) == nth - 1
     for output in ("outputs", "undisturbed"):
         main(["train", *overrides, f"output_dir={output}"])
     assert everything("outputs") == everything("undisturbed")

@@ -15,12 +15,12 @@ from playwright.sync_api import sync_playwright
 
 from gipl.cli import main
 from gipl.data.task import Tasks
+from gipl.execution.record import write_result
+from gipl.planning.plan import plan_run
 from gipl.report import page
 from gipl.report.latex import escape
-from gipl.runs.plan import plan_run
-from gipl.runs.result import write_result
-from gipl.runs.status import Status, write_status
-from gipl.runs.study import record_sweep
+from gipl.store.status import Status, write_status
+from gipl.sweep.launch import record_sweep
 
 NASTY = "<b>&_%=1+1"
 OFFLINE = ["--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND"]
@@ -39,13 +39,13 @@ def column(name, title):
 def study(config, tiny_run, monkeypatch):
     """Record a sweep whose runs have the given scores, without training. A score of None is a failed run."""
     tasks = Tasks()
-    monkeypatch.setattr("gipl.runs.status._lacking", lambda folder: [])  # such a run has no model to look for
+    monkeypatch.setattr("gipl.store.status._lacking", lambda folder: [])  # such a run has no model to look for
 
     def record(overrides, scores, start=None, fresh=False, **options):
         base, plans = config(*tiny_run(*overrides.split(), **options)), []
         for seed, score in enumerate(scores):
             settings = base.model_copy(update={"seed": seed})
-            plans.append(plan := plan_run(settings, (Tasks() if fresh else tasks).load(settings)))
+            plans.append(plan := plan_run(settings, Tasks() if fresh else tasks))
             if score is None:
                 write_status(plan.folder, Status(state="failed", error="Out of luck."))
                 continue

@@ -5,13 +5,13 @@ import pytest
 from outcomes import everything, leftovers, results
 
 from gipl.cli import main
-from gipl.detectors.base import Detector
+from gipl.training.module import DetectorModule
 
 
 @pytest.fixture
 def stop_during(monkeypatch):
     """Run the command, with a signal in the middle of its nth step. Returns the steps that it took."""
-    step = Detector.training_step
+    step = DetectorModule.training_step
 
     def run(overrides, nth=None, number=signal.SIGTERM):
         taken = []
@@ -22,7 +22,7 @@ def stop_during(monkeypatch):
                 signal.raise_signal(number)
             return step(self, batch)
 
-        monkeypatch.setattr(Detector, "training_step", counting)
+        monkeypatch.setattr(DetectorModule, "training_step", counting)
         if nth is None:
             main(["train", *overrides])
         else:
@@ -57,7 +57,7 @@ def test_the_generative_stage_resumes_too(tiny_run, stop_during):
 
 def test_ctrl_c_keeps_the_steps_taken(tiny_run, stop_during, capsys):
     stop_during(tiny_run("branch=finetune"), 2, signal.SIGINT)
-    assert "The same command goes on" in capsys.readouterr().err
+    assert "The same command resumes" in capsys.readouterr().err
     assert stop_during(tiny_run("branch=finetune")) == 1
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 

@@ -11,14 +11,14 @@ from oracle import pycocotools_scores
 from outcomes import OUTCOME, outcome, results
 
 from gipl.cli import main
-from gipl.config.home import HOME
+from gipl.config.paths import HOME
 
 
 def test_a_run_leaves_the_files_of_the_contract(train, data):
     run = train("eval.baselines=[zero_shot,finetune]", "threshold=paper", "branch.rounds=1")
     result = tiny.read(run / "result.json")
     assert result["format_version"] == 1
-    assert result["config"]["threshold"] == {"name": "paper", "score": 0.6, "nms": 0.5}
+    assert result["config"]["threshold"].items() >= {"name": "paper", "score": 0.6, "nms": 0.5}.items()
     assert list(result["metrics"]["per_class"]) == tiny.CLASSES
     assert list(result["baselines"]) == ["zero_shot", "finetune"]
     assert [(stage["name"], stage["reused"], stage["steps"]) for stage in result["stages"]] == [

@@ -3,9 +3,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gipl.detectors.set_loss import class_cost, hungarian, set_loss
-from gipl.detectors.tensors import Candidates, Example
-from gipl.detectors.views import views_of
+from gipl.inference.views import views_of
+from gipl.nn.set_loss import class_cost, hungarian, set_loss
+from gipl.nn.tensors import Candidates, Example
 
 BOXES = torch.tensor([[0.1, 0.1, 0.2, 0.2], [0.5, 0.5, 0.7, 0.6], [0.8, 0.1, 0.9, 0.4]])
 NONE = torch.zeros(0, 4)

@@ -12,7 +12,7 @@ import tiny
 from outcomes import everything, leftovers, results, trained
 
 from gipl.cli import main
-from gipl.generate.supply import before_the_queue
+from gipl.execution.generation import prepare_generators
 
 GIPL = [sys.executable, "-m", "gipl"]
 SLURM = ["hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2"]
@@ -110,7 +110,7 @@ def test_jobs_compose_scenes_once_and_end_as_a_local_sweep_does(cluster, tiny_ru
 
 def test_a_job_trains_on_bought_images_without_the_service_or_its_key(cluster, tiny_run, plan, server, monkeypatch):
     bought = ["branch=generative", "generator=qwen", "generator.per_image=2", f"generator.url={server.address}/api/v1"]
-    before_the_queue([plan(*bought)])
+    prepare_generators([plan(*bought)])
     store = {path.name: path.read_bytes() for path in Path("outputs/generated/qwen").glob("*.png")}
     assert len(store) == len(server.asked) == 8
     monkeypatch.delenv("DASHSCOPE_API_KEY")

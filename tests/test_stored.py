@@ -57,7 +57,7 @@ def test_a_format_1_run_predicts_its_recorded_boxes(name):
 
 
 def test_a_format_1_model_has_no_checksums_but_a_zeroed_block_is_found(refusal, monkeypatch):
-    monkeypatch.setattr("gipl.runs.card.ZEROED_BLOCK", 1024)  # the whole model is smaller than the real block
+    monkeypatch.setattr("gipl.hub.card.ZEROED_BLOCK", 1024)  # the whole model is smaller than the real block
     [run] = Path("outputs").glob("*_pseudo_*")
     content = (run / "model/changes.safetensors").read_bytes()
     (run / "model/changes.safetensors").write_bytes(content[:-6000] + bytes(6000))
@@ -89,9 +89,8 @@ def test_a_format_1_study_can_be_added_to():
     assert (len(results()), new["identity"]["model"]) == (4, lora["identity"]["before"]["start"])
 
 
-@pytest.mark.usefixtures("lenient")
 def test_format_1_images_are_not_bought_again(server):
     qwen = ["branch=generative", "generator=qwen", "generator.per_image=1", "generator.store=bought"]
-    main([*COMMAND, "train.steps=3", *qwen])
+    main([*COMMAND, "train.steps=3", *qwen, tiny.LENIENT])
     [made] = [result["generated"] for result in results() if result["generated"]]
     assert (made["kept"] + sum(made["rejected"].values()), server.asked) == (4, [])

@@ -14,11 +14,11 @@ import tiny
 from filelock import FileLock
 from outcomes import everything, leftovers, results, trained
 
-from gipl import experiment
 from gipl.cli import main
 from gipl.errors import UserError
-from gipl.runs import locks
-from gipl.runs.status import SILENCE, Status, this_process, write_status
+from gipl.execution.run import run
+from gipl.store import locks
+from gipl.store.status import SILENCE, Status, this_process, write_status
 from gipl.sweep.waves import waves
 
 SWEEP = ("seed=0,1", "threshold.score=0.02", "branch.rounds=2", "lora.rank=0,2", "train.save_every=0")
@@ -28,7 +28,7 @@ SWEEP = ("seed=0,1", "threshold.score=0.02", "branch.rounds=2", "lora.rank=0,2",
 def processes():
     """New processes that have torch imported already."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["gipl.launch", "gipl.scoring", "gipl.detectors.owlvit"])
+    context.set_forkserver_preload(["gipl.sweep.launch", "gipl.execution.scoring", "gipl.detectors.owlvit"])
     return context
 
 
@@ -56,11 +56,11 @@ def status_lines(capsys, output="outputs"):
 
 
 def test_a_sweep_killed_ten_times_ends_as_an_undisturbed_one(tiny_run, processes, capsys):
-    sweep, dice = ["train", "-m", *tiny_run(*SWEEP)], random.Random(0)
+    sweep, rng = ["train", "-m", *tiny_run(*SWEEP)], random.Random(0)
     main([*sweep, "output_dir=undisturbed"])
     finished = []
     for _ in range(10):
-        process = processes.Process(target=run_until, args=(sweep, dice.randint(30, 105)))
+        process = processes.Process(target=run_until, args=(sweep, rng.randint(30, 105)))
         process.start()
         process.join()
         assert process.exitcode == -signal.SIGKILL
@@ -91,17 +91,17 @@ def test_two_copies_of_a_sweep_end_as_one_would(tiny_run, processes, target):
 
 def test_a_lock_that_is_held_too_long_or_cannot_be_had_is_done_without(tmp_path, monkeypatch):
     entered = []
-    with locks.claim(tmp_path / "work", 0):
-        with pytest.raises(locks.Busy), locks.claim(tmp_path / "work", 0):
+    with locks.lock_for(tmp_path / "work", 0):
+        with pytest.raises(locks.Busy), locks.lock_for(tmp_path / "work", 0):
             entered.append("impatient")
-        with locks.claim(tmp_path / "work", 0.1):
+        with locks.lock_for(tmp_path / "work", 0.1):
             entered.append("late")
 
     def unsupported(*_):
         raise OSError(errno.ENOLCK, "No locks available")
 
     monkeypatch.setattr("fcntl.flock", unsupported)
-    with locks.claim(tmp_path / "work", 0):
+    with locks.lock_for(tmp_path / "work", 0):
         entered.append("unlocked")
     assert entered == ["late", "unlocked"]
 
@@ -175,7 +175,7 @@ def test_an_image_that_changes_during_a_sweep_is_not_learned_under_its_old_key(p
     with (data / "train/train_3.png").open("ab") as image:
         image.write(b"\0")
     with pytest.raises(UserError, match=r"(?s)changed since the command began.*train_3"):
-        experiment.run(planned, 0)
+        run(planned, 0)
     assert not planned.store.exists()
 
 
@@ -192,7 +192,7 @@ def test_status_believes_a_run_only_while_its_process_shows_signs_of_life(train,
 
     assert shown(silent=2 * SILENCE).startswith(f"running   {run.name}  Fine-tuning: 2/3")
     assert shown("queued").startswith("queued")
-    assert "ended without a word (Fine-tuning: 2/3)" in shown(born=0)  # its id has gone to another process
+    assert "ended unexpectedly (Fine-tuning: 2/3)" in shown(born=0)  # its id has gone to another process
     assert shown(host="elsewhere", silent=SILENCE / 2).startswith("running")
     assert shown(host="elsewhere", silent=2 * SILENCE).startswith("failed")
 

@@ -14,9 +14,9 @@ from gipl.data.clean import clean_boxes
 from gipl.data.formats import dota
 from gipl.data.images import load_image
 from gipl.data.records import Box, Image
-from gipl.data.tiles import ENOUGH, Tiling, cut, merge, windows
-from gipl.detectors.base import Detector
+from gipl.data.tiles import MIN_VISIBLE, Tiling, cut, merge, windows
 from gipl.evaluation.coco_scores import coco_scores
+from gipl.training.module import DetectorModule
 
 
 def scene(width, height, boxes):
@@ -88,14 +88,14 @@ def test_every_object_is_taught_somewhere_and_no_part_of_one_is_background(drawn
         for tile in tiles:
             part = np.clip(np.subtract(box.xyxy, tile.window[:2] * 2), 0, (tile.image.width, tile.image.height) * 2)
             shares.append(np.prod(part[2:] - part[:2]) / np.prod(np.subtract(box.xyxy[2:], box.xyxy[:2])))
-            assert not shares[-1] or Box(tuple(part), box.label, bool(shares[-1] < ENOUGH)) in tile.image.boxes
-        assert max(shares) >= ENOUGH
+            assert not shares[-1] or Box(tuple(part), box.label, bool(shares[-1] < MIN_VISIBLE)) in tile.image.boxes
+        assert max(shares) >= MIN_VISIBLE
 
 
 def test_a_tiled_run_learns_from_tiles_and_answers_in_whole_image_pixels(train, data, monkeypatch):
-    decoded, seen, step = [], [], Detector.training_step
-    monkeypatch.setattr(Detector, "training_step", lambda self, batch: seen.extend(batch) or step(self, batch))
-    for module in ("gipl.data.tiles", "gipl.evaluation.detect"):
+    decoded, seen, step = [], [], DetectorModule.training_step
+    monkeypatch.setattr(DetectorModule, "training_step", lambda self, batch: seen.extend(batch) or step(self, batch))
+    for module in ("gipl.data.tiles", "gipl.inference.detect"):
         monkeypatch.setattr(f"{module}.load_image", lambda image: decoded.append(image.path) or load_image(image))
     run = train("dataset.tile=64", "shot=image", "branch=finetune", "train.steps=80", "detector.lr=3e-3")
     assert len(decoded) == len(set(decoded)) == 7

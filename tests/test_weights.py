@@ -16,9 +16,9 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from gipl.cli import main
-from gipl.detectors.checkpoints import read_tensors
 from gipl.errors import UserError
-from gipl.runs.weights import fetch
+from gipl.hub.weights import fetch
+from gipl.nn.checkpoints import read_tensors
 
 
 class Trap:
@@ -104,7 +104,7 @@ def test_glip_drops_the_keys_that_play_no_part_and_uses_a_tuned_prompt(build, ed
         tensors.update({key: torch.zeros(3) for key in unused})
         tensors["rpn.tunable_linear.weight"] = torch.arange(1000.0)[:, None].expand(-1, 64)
 
-    (plain, _), (tuned, _) = build("glip"), build("glip", edited("glip", change))
+    plain, tuned = build("glip")[0].detector, build("glip", edited("glip", change))[0].detector
     ids = plain.captions[0].ids[None]
     difference = tuned.net.eval().text(ids) - plain.net.eval().text(ids)
     torch.testing.assert_close(difference[0, :, 0], torch.arange(float(ids.shape[1])))
@@ -140,7 +140,7 @@ def test_glips_vocabulary_is_checked_and_may_have_windows_line_ends(build, edite
     weights, vocabulary = edited("glip", lambda _: None), Path("weights/vocab.txt")
     words = vocabulary.read_bytes()
     vocabulary.write_bytes(b"\xef\xbb\xbf" + words.replace(b"\n", b"\r\n"))
-    assert build("glip", weights)[0].captions[0].ids.equal(build("glip")[0].captions[0].ids)
+    assert build("glip", weights)[0].detector.captions[0].ids.equal(build("glip")[0].detector.captions[0].ids)
     vocabulary.write_bytes(words[:-100])
     with pytest.raises(UserError, match="is not that list"):
         build("glip", weights)

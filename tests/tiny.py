@@ -8,6 +8,7 @@ import PIL.Image
 from PIL import ImageDraw
 
 CLASSES = ["red_square", "blue disc"]
+LENIENT = "generative.generated_threshold=0.05"  # a tiny random model is confident of nothing
 
 
 def write_split(root, split, count, folder=None):
@@ -16,12 +17,12 @@ def write_split(root, split, count, folder=None):
     (root / (folder or split)).mkdir(parents=True, exist_ok=True)
     for number in range(count):
         name, image_id = f"{split}_{number}.png", f"{split}-{2**33 + 7 * number}"
-        dice = random.Random(name)
-        width, height = dice.choice([(120, 90), (96, 96), (90, 128)])
-        picture = PIL.Image.new("RGB", (width, height), (dice.randrange(60), 70, dice.randrange(60)))
-        for cell, label in enumerate(dice.sample([0, 0, 1, 1], 4)):
-            side = dice.randint(18, 28)
-            x, y = cell % 2 * width // 2 + dice.randint(2, 14), cell // 2 * height // 2 + dice.randint(2, 14)
+        rng = random.Random(name)
+        width, height = rng.choice([(120, 90), (96, 96), (90, 128)])
+        picture = PIL.Image.new("RGB", (width, height), (rng.randrange(60), 70, rng.randrange(60)))
+        for cell, label in enumerate(rng.sample([0, 0, 1, 1], 4)):
+            side = rng.randint(18, 28)
+            x, y = cell % 2 * width // 2 + rng.randint(2, 14), cell // 2 * height // 2 + rng.randint(2, 14)
             draw = ImageDraw.Draw(picture)
             (draw.rectangle, draw.ellipse)[label]((x, y, x + side, y + side), fill=("red", "blue")[label])
             box = {"bbox": [x, y, side, side], "area": side**2, "iscrowd": 0}

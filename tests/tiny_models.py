@@ -73,6 +73,64 @@ def save_detr(folder):
     return folder
 
 
+def save_relative(folder, kind, **settings):
+    """A relative of DETR."""
+    torch.manual_seed(0)
+    model = kind(kind.config_class(**settings, num_labels=5))
+    as_after_training(model)
+    for name, weight in model.named_parameters():
+        if weight.ndim == 4:  # or the image would fade away in the many convolutions, whose norms are not fitted
+            torch.nn.init.kaiming_normal_(weight)
+        if name.endswith(("detection_tokens", "position_embeddings")):  # YOLOS starts with all its queries the same
+            torch.nn.init.normal_(weight)
+    model.save_pretrained(folder)
+    return folder
+
+
+REAL_TIME = {
+    **{"encoder_hidden_dim": 32, "encoder_in_channels": [16, 32, 64], "decoder_in_channels": [32] * 3, "d_model": 32},
+    **{"num_queries": 20, "decoder_layers": 2, "anchor_image_size": [64, 64]},
+    **halves(ffn_dim=64, attention_heads=2),
+}
+STAGES = {"out_features": ["stage2", "stage3", "stage4"]}
+RESNET = {"model_type": "rt_detr_resnet", "embedding_size": 8, "hidden_sizes": [8, 16, 32, 64], "depths": [1] * 4}
+HGNET = {
+    **{"model_type": "hgnet_v2", "stem_channels": [3, 8, 8], "hidden_sizes": [8, 16, 32, 64]},
+    **{"stage_in_channels": [8, 8, 16, 32], "stage_mid_channels": [8] * 4, "stage_out_channels": [8, 16, 32, 64]},
+    **{"stage_num_blocks": [1] * 4, "stage_numb_of_layers": [1] * 4},
+}
+VIT = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "patch_size": 8}
+HF = {
+    "rt_detr": partial(
+        save_relative, kind=transformers.RTDetrForObjectDetection, backbone_config=RESNET | STAGES, **REAL_TIME
+    ),
+    "rt_detr_v2": partial(
+        save_relative, kind=transformers.RTDetrV2ForObjectDetection, backbone_config=RESNET | STAGES, **REAL_TIME
+    ),
+    "d_fine": partial(
+        save_relative, kind=transformers.DFineForObjectDetection, backbone_config=HGNET | STAGES, **REAL_TIME
+    ),
+    "rf_detr": partial(
+        save_relative,
+        kind=transformers.RfDetrForObjectDetection,
+        backbone_config={
+            "model_type": "rf_detr_dinov2",
+            **VIT,
+            "image_size": 64,
+            "num_windows": 2,
+            "out_indices": [2, 3],
+        },
+        **{"d_model": 32, "num_queries": 20, "group_detr": 2, "decoder_layers": 2, "decoder_ffn_dim": 64},
+        **{"decoder_self_attention_heads": 2, "decoder_cross_attention_heads": 2},
+    ),
+    "yolos": partial(
+        save_relative,
+        kind=transformers.YolosForObjectDetection,
+        **{**VIT, "intermediate_size": 64, "image_size": [64, 96], "num_detection_tokens": 20},
+    ),
+}
+
+
 def save_grounding_dino(folder, kind=transformers.GroundingDinoForObjectDetection, **settings):
     words = bert_words()
     transformers.BertTokenizer(vocab={word: n for n, word in enumerate(words)}).save_pretrained(folder)
@@ -127,8 +185,9 @@ SAVERS = {
     "owlv2": partial(save_owl, kind=transformers.Owlv2ForObjectDetection),
     "detr": save_detr,
     "grounding_dino": save_grounding_dino,
-    # The option's class is the same, so it stands for the other weights that the class takes.
-    "grounding_dino_base": partial(save_grounding_dino, kind=transformers.MMGroundingDinoForObjectDetection),
+    **HF,
+    "grounding_dino_base": save_grounding_dino,
+    "mm_grounding_dino": partial(save_grounding_dino, kind=transformers.MMGroundingDinoForObjectDetection),
     "glip": partial(save_glip, kind=Glip),
     "glip_large": partial(save_glip, kind=GlipLarge),
     "diffusiondet": save_diffusiondet,

@@ -2,5 +2,3 @@
 name: qwen
 _target_: gipl.generate.qwen.Qwen
 model: qwen-image-2.0-pro-2026-03-03  # the snapshot of GiPL's time
-per_image: 4
-min_images: 0

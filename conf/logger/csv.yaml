@@ -1,5 +1,1 @@
 name: csv
-project: gipl
-entity: null
-group: null
-offline: false

@@ -1,5 +1,1 @@
 name: wandb
-project: gipl
-entity: null
-group: null
-offline: false

@@ -1,3 +1,3 @@
+# Calibrated probabilities choose the pseudo boxes. The hyperparameters are in config.yaml.
 name: auto
-score: null
-nms: 0.5
+_target_: gipl.pseudo.labellers.Calibrated

@@ -1,3 +1,4 @@
+# GiPL's Algorithm 1: a fixed threshold on the detector's score.
 name: paper
+_target_: gipl.pseudo.labellers.FixedThreshold
 score: 0.6
-nms: 0.5

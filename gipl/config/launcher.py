@@ -1,15 +1,30 @@
 """The settings of `hydra/launcher=slurm`. They have submitit's names, and change no result."""
 
+import re
 from typing import Annotated, Any
 
 from omegaconf import DictConfig, OmegaConf
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, ValidationError
 
-from gipl.config.schema import AS_LIST, Count, Frozen, Natural, Positive, TrainConfig
+from gipl.config.fields import AS_LIST, Count, Frozen, Natural, Positive, Text
+from gipl.config.validate import describe_faults
 from gipl.errors import UserError
 
-Word = Annotated[str, Field(pattern=r"^[^\x00-\x1f'\"\\]+$")]  # it has to stay on its line of the job script
-Flag = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]*$")]
+
+def _safe_in_a_script(text: str) -> str:
+    if re.search(r"[\x00-\x1f'\"\\]", text):
+        raise ValueError("It should be text without quotes, backslashes or line breaks")
+    return text
+
+
+def _sbatch_flag(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", text):
+        raise ValueError("It should be the name of an sbatch flag, as in mail_type")
+    return text
+
+
+Word = Annotated[Text, AfterValidator(_safe_in_a_script)]
+Flag = Annotated[str, AfterValidator(_sbatch_flag)]
 OURS = {"array", "dependency", "error", "nodes", "ntasks", "ntasks-per-node", "output", "signal", "chdir", "time"}
 
 
@@ -31,9 +46,8 @@ class Slurm(Frozen):
     additional_parameters: dict[Flag, bool | Word]
     wait: bool
 
-    def gpus(self, train: TrainConfig) -> int:
-        """How many to ask for with `--gpus-per-node`."""
-        used = 0 if train.device == "cpu" else train.devices
+    def gpus(self, used: int) -> int:
+        """How many to ask for with `--gpus-per-node`, for a run that would use `used`."""
         if self.gpus_per_node is None:
             return 0 if self.gres and "gpu" in self.gres else used
         if self.gpus_per_node not in (0, used):
@@ -52,11 +66,15 @@ def read_launcher(launcher: DictConfig) -> Slurm | None:
         return None
     if target != f"{__name__}.Slurm":
         raise UserError(f"The launcher {target} is not supported. Use hydra/launcher=slurm, or none.")
+    if unknown := values.keys() - Slurm.model_fields.keys():
+        raise UserError(
+            f"There is no setting hydra.launcher.{min(unknown)}. For several GPUs, set train.devices. "
+            f"The launcher has {', '.join(Slurm.model_fields)}."
+        )
     try:
         slurm = Slurm.model_validate(values)
     except ValidationError as error:
-        fault = error.errors()[0]
-        raise UserError(f"hydra.launcher.{fault['loc'][0]}={fault['input']!r} is not valid. {fault['msg']}.") from error
+        raise UserError("\n".join(describe_faults(error.errors(), Slurm, "hydra.launcher."))) from error
     if clash := OURS.intersection(flag.replace("_", "-") for flag in slurm.additional_parameters):
         raise UserError(f"gipl sets --{min(clash)} itself. Take it out of hydra.launcher.additional_parameters.")
     return slurm

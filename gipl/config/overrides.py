@@ -1,14 +1,12 @@
-"""The command line's overrides, before Hydra composes them, and its complaints about them."""
+"""Checks on single overrides before Hydra composes them, and plain versions of its errors."""
 
 import os
-from collections.abc import Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 
-from gipl.config.launcher import Slurm
-from gipl.config.validate import setting_keys, unknown_key
+from gipl.config.validate import setting_keys
 from gipl.errors import UserError
 from gipl.terminal import command
 
@@ -64,41 +62,21 @@ def readable(override: str) -> str:
     raise UserError(f'Hydra cannot read {override}. If that is one value, quote it: "{quoted}"{several}')
 
 
-def _check_launcher_key(key: str, maybe_chosen: bool) -> None:
-    if key.split(".")[2] not in Slurm.model_fields:
-        raise UserError(
-            f"There is no setting {key}. For several GPUs, set train.devices. "
-            f"The launcher has {', '.join(Slurm.model_fields)}."
-        )
-    if not maybe_chosen:
-        raise UserError(f"{key} would have no effect. Add hydra/launcher=slurm.")
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
-def typed_settings(overrides: Sequence[str]) -> dict[str, str]:
-    """Each of our keys that the overrides set, with the override. Raises on a key that does not exist."""
-    known = set(setting_keys())
-    typed = {}
-    for override in overrides:
-        key = override.partition("=")[0].lstrip("+~")
-        if key == "hydra/launcher" and override.partition("=")[2].startswith(("submitit", "joblib", "ray", "rq")):
-            raise UserError(f"{override} is not supported. Use hydra/launcher=slurm, or none.")
-        if key.startswith("hydra.launcher."):
-            _check_launcher_key(key, any(word.startswith(("hydra/launcher=", "+")) for word in overrides))
-        if key == "multirun" or key.startswith(("hydra.", "hydra/")):
-            continue
-        if key.startswith("dataset.prompts."):
-            if not override.startswith(("+", "~")):
-                raise UserError(f"A prompt is a new key, so it needs ++ in front: {command('++' + override)}")
-        elif key not in known:
-            if override.startswith("+") and "." not in key:
-                continue  # it may be a group of the user's own, and the schema refuses it if it is not
-            raise UserError(unknown_key(key))
-        elif key.endswith(".name"):
-            raise UserError(f"{key} only records a choice. Make it with {override.replace('.name', '', 1)}.")
-        elif key in ("detector.parts", "detector.options"):
-            raise UserError(f"{key} only describes the detector. Remove {override}.")
-        typed[key] = override
-    return typed
+def check_override(override: str) -> None:
+    """Refuse an override for which Hydra's own message, or its silence, would mislead."""
+    key = key_of(override)
+    if key.startswith("dataset.prompts.") and not override.startswith(("+", "~")):
+        raise UserError(f"A prompt is a new key, so it needs ++ in front: {command('++' + override)}")
+    if key.endswith(".name") and key in setting_keys():
+        raise UserError(f"{key} only records a choice. Make it with {override.replace('.name', '', 1)}.")
+    if key in ("detector.parts", "detector.options"):
+        raise UserError(f"{key} only describes the detector. Remove {override}.")
+    if key == "hydra.searchpath":
+        raise UserError("gipl does not read hydra.searchpath. Give your folder with --config-dir DIR.")
 
 
 def explain(error: Exception) -> str:
@@ -108,6 +86,4 @@ def explain(error: Exception) -> str:
         return f"There is no {group}={option}. Choose from {', '.join(error.options)}."
     if "missing EQUAL" in text:
         return f"{text.splitlines()[0]}. Write KEY=VALUE, as in shots=5."
-    if text.startswith("Ambiguous value"):
-        return f"{text.splitlines()[0]}. To run each value, add -m. For a list, use KEY=[A,B]; for one text, quotes."
     return f"{text}\nCheck the overrides against `gipl train --help`."

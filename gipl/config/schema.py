@@ -1,49 +1,59 @@
 """The type and range of every setting. The values themselves are in `conf/`."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from gipl.config.component import Component
+from gipl.config.fields import (
+    AS_LIST,
+    AS_SET,
+    Count,
+    Device,
+    Flip,
+    Fraction,
+    Frozen,
+    Natural,
+    NonNegative,
+    Parts,
+    Positive,
+    Precision,
+    Text,
+    applies,
+)
+from gipl.config.method import (
+    ADAMW,
+    AugmentConfig,
+    BranchConfig,
+    GenerativeConfig,
+    GeneratorConfig,
+    LoraConfig,
+    ScheduleConfig,
+    ThresholdConfig,
+    WarmupConfig,
+)
+from gipl.config.plugins import is_ours
 from gipl.errors import UserError
 
-
-def _as_list(value: object) -> object:
-    return [value] if isinstance(value, str) else value
+TRAINS = applies("branch=zero_shot trains nothing.")
+FINE_TUNES = applies("It applies to the plain fine-tune, and this run has none.")
+LORA = applies("LoRA is off until lora.rank is set.")
+PROMPTS = applies("This detector is closed-set and reads no prompts.")
+POOL = applies("The rounds of branch=pseudo and branch=both label the pool that dataset.unlabelled names.")
+SELECTS = applies("It applies once select.split is set.")
+LENGTH = applies("It applies to a run that trains, unless train.steps replaces it.")
+DIFFUSIONDET = applies("Only DiffusionDet reads it.")
 
 
 def _as_version(value: object) -> object:
     return f"{value:.1f}" if isinstance(value, int | float) and round(value, 1) == value else value
 
 
-def _as_set(values: tuple[str, ...]) -> tuple[str, ...]:
-    return tuple(sorted(set(values)))
-
-
-# A choice of several names, in which order and repeats mean nothing, and one name needs no brackets.
-AS_LIST, AS_SET = BeforeValidator(_as_list), AfterValidator(_as_set)
-
-Count = Annotated[int, Field(ge=1, strict=True)]
-Natural = Annotated[int, Field(ge=0, strict=True)]
-Positive = Annotated[float, Field(gt=0)]
-Fraction = Annotated[float, Field(gt=0, le=1)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Text = Annotated[str, Field(min_length=1)]
-
-Part = Literal["backbone", "text", "head"]
-Parts = Annotated[tuple[Part, ...], AS_LIST, AS_SET]
-Option = Literal["proposals", "sampling_steps", "pool_last_step"]  # the settings that only some detectors read
-Flip = Literal["horizontal", "vertical"]
-Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal["auto", "float32", "bfloat16"]
-# A saved model names its class, so only our own classes may be named.
-Target = Annotated[str, Field(pattern=r"^gipl\.detectors(\.[A-Za-z]\w*)+$")]
-
-QWEN_SIDES = (512, 2048)  # of the smallest and the largest square whose area its API takes
-
-
-class Frozen(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
+def _wandb_project(name: str) -> str:
+    if not set(name).isdisjoint("/\\#?%:"):
+        raise ValueError("W&B takes none of / \\ # ? % : in a project's name")
+    return name
 
 
 class DatasetConfig(Frozen):
@@ -56,187 +66,118 @@ class DatasetConfig(Frozen):
     train_images: Text | None
     val_images: Text | None
     test_images: Text | None
-    version: Annotated[Literal["1.0", "1.5", "2.0"] | None, BeforeValidator(_as_version)]
+    version: Annotated[
+        Literal["1.0", "1.5", "2.0"] | None, BeforeValidator(_as_version), applies("Only DOTA has versions.")
+    ]
     holdout: Annotated[float, Field(ge=0, lt=1)]
-    holdout_seed: Natural
-    unlabelled: Text | None
-    max_unlabelled: Count
+    holdout_seed: Annotated[Natural, applies("Nothing is held out until dataset.holdout is set.")]
+    unlabelled: Annotated[Text | None, POOL]
+    max_unlabelled: Annotated[Count, POOL]
     tile: Annotated[int, Field(ge=32, strict=True)] | None
-    tile_overlap: Natural | None
-    prompts: dict[str, Text]
-    prompts_file: Text | None
-    words: dict[str, Text]
-    domain: Text
+    tile_overlap: Annotated[Natural | None, applies("Images are not tiled until dataset.tile is set.")]
+    prompts: Annotated[dict[str, Text], PROMPTS]
+    prompts_file: Annotated[Text | None, PROMPTS]
+    words: Annotated[dict[str, Text], PROMPTS]
+    domain: Annotated[Text, applies("It goes only into the prompt of a generator such as qwen or diffusers.")]
     source: Text | None
     layout: tuple[str, ...]
 
 
-class DetectorConfig(Frozen):
+class DetectorConfig(Component):
     name: Text
-    target: Target = Field(alias="_target_")
-    weights: Text
+    weights: Text | None
     vocabulary: Text | None
     prompt: Text | None
-    image_size: Annotated[int, Field(ge=32, le=4096)]
+    image_size: Annotated[int, Field(ge=32, le=4096)] | None
     nms: Fraction
-    options: tuple[Option, ...]
-    proposals: Annotated[Count, Field(le=10_000)]
-    sampling_steps: Annotated[Count, Field(le=100)]
-    pool_last_step: bool
+    options: tuple[Literal["proposals", "sampling_steps", "pool_last_step"], ...]  # which of these the detector reads
+    proposals: Annotated[Count, Field(le=10_000), DIFFUSIONDET]
+    sampling_steps: Annotated[Count, Field(le=100), DIFFUSIONDET]
+    pool_last_step: Annotated[bool, DIFFUSIONDET]
     parts: Parts
-    freeze: Parts
-    lora_parts: Parts
-    batch_size: Count
-    epochs: Natural
-    min_steps: Count
-    lr: Positive
-    backbone_lr: Positive
-    class_lr: Positive
-    lora_lr: Positive
-    weight_decay: Annotated[float, Field(ge=0)]
-    clip: Positive
-    flips: Annotated[tuple[Flip, ...], AS_LIST, AS_SET]
+    freeze: Annotated[Parts, applies("It applies to training without adapters. Beside them, use lora.also_train.")]
+    lora_parts: Annotated[Parts, LORA]
+    batch_size: Annotated[Count, TRAINS]
+    epochs: Annotated[Natural, LENGTH]
+    min_steps: Annotated[Count, LENGTH]
+    lr: Annotated[Positive, applies("No pretrained head trains here: see detector.freeze and lora.also_train.")]
+    backbone_lr: Annotated[Positive, applies("The backbone is frozen: see detector.freeze and lora.also_train.")]
+    class_lr: Annotated[Positive, TRAINS]
+    lora_lr: Annotated[Positive, LORA]
+    weight_decay: Annotated[NonNegative, TRAINS]
+    clip: Annotated[Positive, TRAINS]
+    flips: Annotated[tuple[Flip, ...], AS_LIST, AS_SET, TRAINS]
 
     @property
     def open_vocabulary(self) -> bool:
         return self.prompt is not None
 
 
-class BranchConfig(Frozen):
-    name: Literal["zero_shot", "finetune", "pseudo", "generative", "both"]
-    rounds: Natural | Literal["auto"]
-
-
-class ThresholdConfig(Frozen):
-    name: Literal["auto", "paper"]
-    score: Fraction | None
-    nms: Fraction
-
-    @model_validator(mode="before")
-    @classmethod
-    def _score_selects_algorithm_1(cls, values: object) -> object:
-        if isinstance(values, dict) and values.get("score") is not None:
-            return {**values, "name": "paper"}
-        return values
-
-
-class LoraConfig(Frozen):
-    name: Literal["direct", "after_finetune"]
-    rank: Annotated[Natural, Field(le=4096)]
-    alpha: Positive
-    also_train: Parts
-
-
-class Augment(Frozen):
-    """The share of training images that each change is made to."""
-
-    mosaic: Share
-    colour: Share
-    mixup: Share
-    crop: Share
-    shrink: Share
-
-    @property
-    def changes_images(self) -> bool:
-        return any(getattr(self, change) for change in Augment.model_fields)
-
-
-class AugmentConfig(Augment):
-    name: Text
-
-
-class GeneratorConfig(Frozen):
-    name: Literal["compose", "qwen", "diffusers", "folder"]
-    target: str = Field(alias="_target_", pattern=r"^gipl\.generate(\.[A-Za-z]\w*)+$")
-    per_image: Annotated[Count, Field(le=1000)]
-    min_images: Annotated[Natural, Field(le=100_000)]
-    share: Annotated[float, Field(ge=0, lt=1)]
-    folder: Text | None
-    store: Text | None
-    model: Text | None
-    prompt: Text
-    size: Annotated[int, Field(ge=32, le=QWEN_SIDES[1])]
-    steps: Count
-    url: Text
-    max_images: Natural
-
-    @model_validator(mode="before")
-    @classmethod
-    def _a_folder_replaces_the_generator(cls, values: object) -> object:
-        return {**values, "name": "folder"} if isinstance(values, dict) and values.get("folder") else values
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        if self.reads_prompts and not self.model:
-            raise UserError(f"generator={self.name} needs generator.model. Leave it set.")
-        if self.costs_money and self.size < QWEN_SIDES[0]:
-            raise UserError("generator=qwen takes a generator.size from {} to {}. Raise it.".format(*QWEN_SIDES))
-        address = urlsplit(self.url)
-        on_this_machine = address.scheme == "http" and address.hostname in ("127.0.0.1", "::1", "localhost")
-        is_safe = address.hostname and (address.scheme == "https" or on_this_machine)
-        if not set(self.url).isdisjoint("@?") or (self.costs_money and not is_safe):
-            raise UserError(
-                "generator.url (or DASHSCOPE_HTTP_BASE_URL) must be an https address with no login or query, as in "
-                "https://dashscope.aliyuncs.com/api/v1. The key goes in DASHSCOPE_API_KEY."
-            )
-        return self
-
-    @property
-    def reads_prompts(self) -> bool:
-        return self.name in ("qwen", "diffusers")
-
-    @property
-    def costs_money(self) -> bool:
-        return self.name == "qwen"
-
-    @property
-    def host(self) -> str:
-        return urlsplit(self.url).netloc
+WANDB = applies("Only logger=wandb uses it.")
 
 
 class LoggerConfig(Frozen):
-    name: Literal["csv", "wandb"]
-    project: Annotated[str, Field(pattern=r"^[^/\\#?%:]{1,128}$")]  # W&B's own rule
-    entity: Text | None
-    group: Text | None
-    offline: bool
+    name: Text
+    project: Annotated[Text, Field(max_length=128), AfterValidator(_wandb_project), WANDB]
+    entity: Annotated[Text | None, WANDB]
+    group: Annotated[Text | None, WANDB]
+    offline: Annotated[bool, WANDB]
 
 
 class TrainConfig(Frozen):
-    steps: Count | None
-    equal_steps: bool
+    steps: Annotated[Count | None, TRAINS]
+    equal_steps: Annotated[bool, FINE_TUNES]
     device: Device
     devices: Annotated[Count, Field(le=64)]
-    accumulate: Count
-    checkpointing: bool
+    accumulate: Annotated[Count, TRAINS]
+    checkpointing: Annotated[bool, TRAINS]
     precision: Precision
-    cache_gb: Annotated[float, Field(ge=0)]
-    save_every: Annotated[float, Field(ge=0)]
+    cache_gb: NonNegative
+    save_every: Annotated[NonNegative, TRAINS]
 
 
 class SelectConfig(Frozen):
     split: Literal["train", "val"] | None
-    images: Count
-    checkpoints: Annotated[Count, Field(le=100)]
+    images: Annotated[Count, SELECTS]
+    checkpoints: Annotated[Count, Field(le=100), SELECTS]
 
 
 class EvalConfig(Frozen):
     split: Literal["auto", "test", "val", "rest", "support"]
     max_detections: Count | Literal["auto"]
-    baselines: Annotated[tuple[Literal["zero_shot", "finetune"], ...], AS_LIST, AS_SET]
+    baselines: Annotated[
+        tuple[Literal["zero_shot", "finetune"], ...],
+        AS_LIST,
+        AS_SET,
+        applies("No such model comes before this run's own."),
+    ]
 
 
 class Config(Frozen):
     dataset: DatasetConfig
     detector: DetectorConfig
     branch: BranchConfig
-    threshold: ThresholdConfig
-    lora: LoraConfig
-    augment: AugmentConfig
-    generator: GeneratorConfig
+    warmup: Annotated[WarmupConfig, applies("Only threshold=auto and generated images warm up.")] = WarmupConfig()
+    threshold: Annotated[
+        ThresholdConfig,
+        applies(
+            "Only branch=pseudo and branch=both have pseudo-label rounds, and threshold=paper reads only "
+            "threshold.score, threshold.nms and threshold.match_iou."
+        ),
+    ]
+    generative: Annotated[GenerativeConfig, applies("Only branch=generative and branch=both generate.")] = (
+        GenerativeConfig()
+    )
+    generator: Annotated[GeneratorConfig, applies("Only branch=generative and branch=both generate.")]
+    lora: Annotated[LoraConfig, LORA]
+    augment: Annotated[AugmentConfig, TRAINS]
+    optimizer: Annotated[Component, TRAINS] = ADAMW.model_copy(update={"name": "adamw"})
+    schedule: Annotated[ScheduleConfig, TRAINS] = ScheduleConfig.model_validate({"name": "cosine"})
+    callbacks: Annotated[dict[str, Component], TRAINS] = {}  # noqa: RUF012  # pydantic copies it
+    loggers: Annotated[dict[str, Component], TRAINS] = {}  # noqa: RUF012
     logger: LoggerConfig
     train: TrainConfig
-    select: SelectConfig
+    select: Annotated[SelectConfig, FINE_TUNES]
     eval: EvalConfig
     shots: Count | Literal["all"]
     shot: Literal["instance", "image", "file"]
@@ -247,6 +188,30 @@ class Config(Frozen):
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)
+
+    def changed(self, changes: dict[str, Any]) -> Self:
+        """A copy with other values for some keys of the form `section.field`. It is not validated again."""
+        config = self
+        for key, value in changes.items():
+            section, field = key.split(".")
+            config = config.model_copy(update={section: getattr(config, section).model_copy(update={field: value})})
+        return config
+
+    @property
+    def as_plain_finetune(self) -> Self:
+        """The settings of the baseline that this run is compared with."""
+        return self.changed({"branch.name": "finetune", "lora.rank": 0, "eval.baselines": ()})
+
+    @property
+    def components(self) -> dict[str, Component]:
+        """Every section that names a class, by its key."""
+        sections = {key: value for key, value in vars(self).items() if isinstance(value, Component)}
+        listed = {f"{key}.{name}": one for key in ("callbacks", "loggers") for name, one in vars(self)[key].items()}
+        return sections | listed
+
+    @property
+    def output(self) -> Path:
+        return Path(self.output_dir).expanduser()
 
     @property
     def trains(self) -> bool:
@@ -265,22 +230,26 @@ class Config(Frozen):
         return self.trains and self.lora.rank > 0
 
     @property
+    def lora_comes_last(self) -> bool:
+        return self.has_lora and self.lora.name == "after_finetune"
+
+    @property
     def baselines(self) -> tuple[str, ...]:
         """The requested baselines that exist for this detector and come before this run's own model."""
         exists = {
             "zero_shot": self.trains and self.detector.open_vocabulary,
-            "finetune": self.has_rounds or self.generates or (self.has_lora and self.lora.name == "after_finetune"),
+            "finetune": self.has_rounds or self.generates or self.lora_comes_last,
         }
         return tuple(name for name in exists if exists[name] and name in self.eval.baselines)
 
     @property
     def fine_tunes(self) -> bool:
-        """Whether it has a first stage on the given boxes alone, in place of a warm-up or as a baseline."""
+        """Whether the run has a plain fine-tune, as its first stage or as a baseline."""
         return self.trains and (not self.warms_up or "finetune" in self.baselines)
 
     @property
     def warms_up(self) -> bool:
-        return self.generates or (self.has_rounds and self.threshold.name == "auto")
+        return self.generates or (self.has_rounds and not self.threshold.is_algorithm_1)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
@@ -299,7 +268,7 @@ class Config(Frozen):
             raise UserError(
                 f"branch={self.branch.name} needs branch.rounds of 1 or more. For no rounds, use branch=finetune."
             )
-        if self.threshold.name == "paper" and self.threshold.score is None:
+        if self.threshold.is_algorithm_1 and self.threshold.score is None:
             raise UserError("threshold=paper needs a number in threshold.score. To do without, use threshold=auto.")
         if self.lora.rank and not set(detector.lora_parts) & set(detector.parts):
             raise UserError(f"detector.lora_parts leaves nothing to adapt. Choose from {', '.join(detector.parts)}.")
@@ -309,7 +278,9 @@ class Config(Frozen):
                 f"{' with '.join(sharers)} cannot share a batch of {detector.batch_size} images evenly. "
                 f"Set detector.batch_size to a multiple of {shares}."
             )
-        if "://" in detector.weights and not set(detector.weights).isdisjoint("@?"):
+        if not detector.weights and is_ours(detector.target):
+            raise UserError(f"detector={detector.name} needs a hub id or a folder. Add detector.weights=ID.")
+        if detector.weights and "://" in detector.weights and not set(detector.weights).isdisjoint("@?"):
             raise UserError(
                 "detector.weights is an address with a login or a query, which would be saved with every run. "
                 "Download the file yourself, and give its path."

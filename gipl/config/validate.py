@@ -1,12 +1,17 @@
 """From Hydra's composed config to a checked `Config`, with every fault in one message."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, ValidationError
 
+from gipl.config.component import Component
+from gipl.config.plugins import is_ours, source_digest
 from gipl.config.schema import Config
 from gipl.errors import UserError
 
@@ -14,7 +19,8 @@ from gipl.errors import UserError
 def setting_keys(section: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
     for name, field in section.model_fields.items():
         key = prefix + (field.alias or name)
-        yield key
+        if name != "source" or not issubclass(section, Component):
+            yield key
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from setting_keys(field.annotation, f"{key}.")
 
@@ -29,25 +35,43 @@ def unknown_key(key: str) -> str:
 
 def validate(composed: DictConfig) -> Config:
     settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    values = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+    values: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
     try:
-        return Config.model_validate(values)
+        config = Config.model_validate(values)
     except ValidationError as error:
-        raise UserError("\n".join(_describe(error.errors()))) from error
+        raise UserError("\n".join(describe_faults(error.errors()))) from error
+    for key, component in config.components.items():
+        if component.own_settings and is_ours(component.target):  # which has no settings beyond the schema's
+            raise UserError(unknown_key(f"{key}.{min(component.own_settings)}"))
+        if source := source_digest(component.target):
+            reduce(getitem, key.split(".", 1), values)["_source_"] = source
+            config = Config.model_validate(values)
+    return config
 
 
-def _describe(faults: Iterable[Any]) -> Iterator[str]:
-    keys = set(setting_keys())
-    wanted: dict[str, list[str]] = {}
+def describe_faults(faults: Iterable[Any], section: type[BaseModel] = Config, prefix: str = "") -> Iterator[str]:
+    """A sentence for each of pydantic's errors."""
+    keys = set(setting_keys(section))
+    reasons: dict[str, list[str]] = {}
     for fault in faults:
         path = [str(step) for step in fault["loc"]]
         if fault["type"] == "extra_forbidden":
-            yield unknown_key(".".join(path))
+            yield unknown_key(prefix + ".".join(path))
         elif fault["type"] == "missing":
-            yield f"The setting {'.'.join(path)} is needed. Do not remove it."
+            yield f"The setting {prefix}{'.'.join(path)} is needed. Set it, and do not remove it."
         else:
             # Pydantic adds list positions and the arms of a union to the path.
             key = ".".join(path[:2]) if ".".join(path[:2]) in keys else path[0]
-            wanted.setdefault(f"{key}={fault['input']}", []).append(fault["msg"].removeprefix("Input should be "))
-    for setting, options in wanted.items():
-        yield f"{setting} is not valid. It should be {', or '.join(options)}."
+            key = ".".join(path[:3]) if key in ("callbacks", "loggers") else key
+            reasons.setdefault(f"{prefix}{key}={fault['input']}", []).append(_reason(fault))
+    for setting, (first, *others) in reasons.items():
+        alternatives = "".join(f", or {other.removeprefix('It should be ')}" for other in dict.fromkeys(others))
+        yield f"{setting} is not valid. {first}{alternatives}."
+
+
+def _reason(fault: Any) -> str:
+    if fault["type"] in ("model_type", "dict_type"):
+        return "It should be a section with keys of its own"
+    if fault["type"] == "tuple_type":
+        return "It should be a list, as in [a,b]"
+    return re.sub(r"^\w+ should", "It should", fault["msg"].removeprefix("Value error, "))

@@ -37,7 +37,7 @@ REPACKED = ("dota", "dior", "carpk")  # these often come as COCO
 
 
 def dataset_root(config: Config) -> Path:
-    dataset, output = config.dataset, Path(config.output_dir).expanduser()
+    dataset, output = config.dataset, config.output
     if dataset.root is None:
         return demo_root(output)
     root = yaml.parent if (yaml := _named_yaml(dataset)) else Path(dataset.root).expanduser()
@@ -67,6 +67,10 @@ def dataset_name(dataset: DatasetConfig, root: Path) -> str:
         return dataset.name
     yaml = _named_yaml(dataset)
     return root.resolve().name + (f"-{yaml.stem}" if yaml and yaml.stem != "data" else "")
+
+
+def dota_version(dataset: DatasetConfig) -> str | None:
+    return dataset.version if dataset.format == "dota" else None
 
 
 def _expected(dataset: DatasetConfig) -> str:
@@ -134,7 +138,7 @@ def _source(dataset: DatasetConfig, root: Path, shots: str | None) -> Source:
     if parts and not any(part.labels for part in parts):
         raise UserError(f"dataset.{parts[0].split}_images is set, but no labels are. Add dataset.train=LABELS.")
     return Source(
-        tree(root), parts or [Part(None, tree(root), finder(root))], shots, dataset.version, _named_yaml(dataset)
+        tree(root), parts or [Part(None, tree(root), finder(root))], shots, dota_version(dataset), _named_yaml(dataset)
     )
 
 
@@ -162,7 +166,7 @@ def _parse(dataset: DatasetConfig, source: Source) -> Dataset:
         return found
     if not guess and not found.splits and (unread := unread_format(source)):
         raise UserError(unread)
-    raise_faults(source.faults, most=len(source.faults))
+    raise_faults(source.faults, limit=len(source.faults))
     if found.splits:
         raise UserError(f"The label files in {root} name no class. Label a few objects, or list the classes.")
     remedy = _expected(dataset) or "If they are there, name them: dataset.train=LABELS dataset.train_images=DIR."

@@ -12,7 +12,7 @@ from PIL import ImageDraw
 
 from gipl.data.export import coco_file
 from gipl.data.records import Box, Image
-from gipl.files import whole, write_json
+from gipl.files import atomic_write, write_json
 
 VERSION = 2  # raise it when the drawing changes
 CLASSES = ("hex nut", "washer", "screw")
@@ -30,7 +30,7 @@ def demo_root(output_dir: Path) -> Path:
     """The demo as a COCO dataset under `output_dir`, drawn on first use."""
     root = output_dir / f"demo-data-v{VERSION}"
     if not root.is_dir():
-        with whole(root) as draft, ThreadPoolExecutor() as threads:
+        with atomic_write(root) as draft, ThreadPoolExecutor() as threads:
             for split, count in SPLITS.items():
                 (draft / split).mkdir(parents=True)
                 numbers = range(1, count + 1)
@@ -70,36 +70,36 @@ def _sprite(name: str, metal: Colour) -> PIL.Image.Image:
     return sprite.reduce(2)
 
 
-def _part(name: str, dice: random.Random) -> PIL.Image.Image:
-    sprite = _sprite(name, _shade(dice.choice(METALS), round(dice.uniform(0.85, 1.15), 1)))
-    side = dice.randint(58, 78) if name == "screw" else dice.randint(42, 62)
+def _part(name: str, rng: random.Random) -> PIL.Image.Image:
+    sprite = _sprite(name, _shade(rng.choice(METALS), round(rng.uniform(0.85, 1.15), 1)))
+    side = rng.randint(58, 78) if name == "screw" else rng.randint(42, 62)
     sprite = sprite.resize((side, side), PIL.Image.Resampling.BOX).rotate(
-        dice.uniform(0, 360), PIL.Image.Resampling.BILINEAR
+        rng.uniform(0, 360), PIL.Image.Resampling.BILINEAR
     )
     return sprite.crop(sprite.getchannel("A").point(OPAQUE).getbbox())
 
 
-def _bench(dice: random.Random) -> PIL.Image.Image:
-    noise = np.random.default_rng(dice.getrandbits(32))
+def _bench(rng: random.Random) -> PIL.Image.Image:
+    noise = np.random.default_rng(rng.getrandbits(32))
     grain = PIL.Image.fromarray(noise.normal(1, 0.08, (90, 6)).astype(np.float32)).resize((WIDTH, HEIGHT))
-    light = np.linspace(dice.uniform(0.8, 1.2), dice.uniform(0.8, 1.2), WIDTH, dtype=np.float32)
+    light = np.linspace(rng.uniform(0.8, 1.2), rng.uniform(0.8, 1.2), WIDTH, dtype=np.float32)
     shade = np.asarray(grain) * light + 0.06 * (noise.random((HEIGHT, WIDTH), dtype=np.float32) - 0.5)
-    bands = [PIL.Image.fromarray((shade * channel).astype(np.uint8)) for channel in dice.choice(BENCHES)]
+    bands = [PIL.Image.fromarray((shade * channel).astype(np.uint8)) for channel in rng.choice(BENCHES)]
     return PIL.Image.merge("RGB", bands)
 
 
 def _scene(path: Path, number: int) -> Image:
-    dice = random.Random(path.name)
-    scene = _bench(dice)
-    names = [*dice.choices(CLASSES, k=dice.randint(22, 32)), *dice.choices(("coin", "offcut"), k=5)]
+    rng = random.Random(path.name)
+    scene = _bench(rng)
+    names = [*rng.choices(CLASSES, k=rng.randint(22, 32)), *rng.choices(("coin", "offcut"), k=5)]
     centres: list[tuple[int, int]] = []
     boxes = []
     for name in names:
-        centre = (dice.randint(40, WIDTH - 40), dice.randint(40, HEIGHT - 40))
+        centre = (rng.randint(40, WIDTH - 40), rng.randint(40, HEIGHT - 40))
         while any(math.dist(centre, other) < 52 for other in centres):
-            centre = (dice.randint(40, WIDTH - 40), dice.randint(40, HEIGHT - 40))
+            centre = (rng.randint(40, WIDTH - 40), rng.randint(40, HEIGHT - 40))
         centres.append(centre)
-        part = _part(name, dice)
+        part = _part(name, rng)
         x, y = centre[0] - part.width // 2, centre[1] - part.height // 2
         scene.paste((15, 15, 15), (x + 2, y + 3), part.getchannel("A").point(SHADOW))
         scene.paste(part, (x, y), part)

@@ -14,7 +14,7 @@ import PIL.Image
 from gipl.data.images import MAX_PIXELS, load_image, read_header
 from gipl.data.records import Image
 from gipl.errors import UserError, first_few, raise_faults
-from gipl.files import digest, remove_drafts, whole
+from gipl.files import atomic_write, digest, remove_drafts
 from gipl.terminal import counted, progress
 
 VERSION = 1  # raise it when the image reader or the thumbnail changes
@@ -73,7 +73,7 @@ class Fingerprints:
             else:
                 self._found[image.path] = stored[keys[image.path]] = outcome
         if self.file and sum(image.path.stat().st_size for image in new if image.path in self._found) >= WORTH_SAVING:
-            with suppress(OSError), whole(self.file) as draft:  # a command does not fail for want of a cache
+            with suppress(OSError), atomic_write(self.file) as draft:  # a command does not fail for want of a cache
                 np.savez(draft, rows=np.array([(key, *one) for key, one in stored.items()], ROW))
             remove_drafts(self.file)
 

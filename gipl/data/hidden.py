@@ -35,8 +35,8 @@ def precision_and_recall(labelled: Images, hidden: Hidden) -> dict[str, float | 
 def _unmatched(truth: Sequence[Box], claims: Sequence[Box]) -> tuple[Box, ...]:
     """What is left when each claim in turn has taken the true box of its class that it fits best."""
     left, labels, sides = np.ones(len(truth), dtype=bool), np.array([box.label for box in truth]), _sides(truth)
-    for claim in claims if truth else ():
-        overlaps = iou(_sides([claim]), sides, [False] * len(truth))[0] * (left & (labels == claim.label))
+    for lock_for in claims if truth else ():
+        overlaps = iou(_sides([lock_for]), sides, [False] * len(truth))[0] * (left & (labels == lock_for.label))
         if overlaps.max() >= SAME_OBJECT:
             left[overlaps.argmax()] = False
     return tuple(box for box, kept in zip(truth, left, strict=True) if kept)

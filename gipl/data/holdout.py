@@ -10,7 +10,7 @@ import numpy as np
 from gipl.data.duplicates import duplicate_groups
 from gipl.data.fingerprints import Fingerprints
 from gipl.data.records import Dataset, Image
-from gipl.data.shots import dice_for
+from gipl.data.shots import rng_for
 from gipl.errors import UserError, first_few
 from gipl.terminal import counted
 
@@ -25,7 +25,7 @@ def hold_out(dataset: Dataset, share: float, seed: int, fingerprints: Fingerprin
     labelled = [image for image in train.images if image.objects] if train else []
     if not train or len(labelled) < 2:
         raise UserError(f"dataset.holdout needs two labelled train images, and {dataset.root} has fewer. Remove it.")
-    labelled.sort(key=lambda image: dice_for(seed, "hold out", image).random())
+    labelled.sort(key=lambda image: rng_for(seed, "hold out", image).random())
     count = max(1, round(share * len(labelled)))
     groups = _in_groups(labelled, duplicate_groups(fingerprints.of(labelled)))
     outside_largest, smaller_side = len(labelled) - max(map(len, groups)), min(count, len(labelled) - count)

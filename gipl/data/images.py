@@ -1,5 +1,6 @@
 """The one image reader, shared by training, prediction and pictures. It turns any depth and layout into 8-bit RGB."""
 
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -24,7 +25,6 @@ FORMATS = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "GIF", "AVIF", "HEIF")
 TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 QUARTER_TURNS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
-PIL.Image.MAX_IMAGE_PIXELS = None  # aerial images pass Pillow's limit, so `read_header` holds ours
 register_heif_opener()
 
 
@@ -40,10 +40,33 @@ class Header(NamedTuple):
     decoder: str  # pillow, tiff or png
 
 
+class _PillowLimitLifted:
+    """Aerial images exceed Pillow's limit on pixels, so it is lifted while any thread reads one. `MAX_PIXELS` holds."""
+
+    def __init__(self) -> None:
+        self.lock, self.readers, self.limit = threading.Lock(), 0, PIL.Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if not self.readers:
+                self.limit, PIL.Image.MAX_IMAGE_PIXELS = PIL.Image.MAX_IMAGE_PIXELS, None
+            self.readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.readers -= 1
+            if not self.readers:
+                PIL.Image.MAX_IMAGE_PIXELS = self.limit
+
+
+without_pillows_limit = _PillowLimitLifted()
+
+
 @contextmanager
 def _reading(path: Path) -> Iterator[None]:
     try:
-        yield
+        with without_pillows_limit:
+            yield
     except FileNotFoundError as error:
         raise UserError(f"{path} is missing. Restore it, or take it out of the labels.") from error
     except Exception as error:  # on a damaged file, each codec raises errors of its own
@@ -122,6 +145,20 @@ def load_image(image: Image) -> PIL.Image.Image:
         if not labelled_as_stored:
             ImageOps.exif_transpose(picture, in_place=True)
         return _on_white(picture)
+
+
+def as_rgb(given: PIL.Image.Image | np.ndarray) -> PIL.Image.Image:
+    """An image in memory, read by the same rules as a file. The caller's own is not changed."""
+    if isinstance(given, PIL.Image.Image):
+        given = ImageOps.exif_transpose(given)
+        if not given.mode.startswith(("I", "F")):
+            return _on_white(given)
+    pixels = np.asarray(given)
+    bands = pixels.shape[2] if pixels.ndim == 3 else 1 if pixels.ndim == 2 else None
+    allowed = (1, 3, 4) if pixels.dtype == np.uint8 else (1, 3) if pixels.dtype.kind in "uif" else ()
+    if bands not in allowed or not pixels.size:
+        raise UserError(f"An array of {pixels.dtype} and shape {pixels.shape} is no image. Give height x width x 3.")
+    return _on_white(_as_picture(Raster(np.atleast_3d(pixels))))
 
 
 def _decoded_by_pillow(path: Path) -> PIL.Image.Image:

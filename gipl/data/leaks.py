@@ -9,7 +9,7 @@ from cachetools import LRUCache, cached
 from gipl.data.duplicates import duplicate_groups
 from gipl.data.fingerprints import Fingerprint, Fingerprints
 from gipl.data.records import Dataset, Image, Images, Split
-from gipl.data.shots import dice_for
+from gipl.data.shots import rng_for
 from gipl.errors import UserError, listing
 from gipl.terminal import counted
 
@@ -73,7 +73,7 @@ def shared_with_train(dataset: Dataset, fingerprints: Fingerprints) -> tuple[dic
 
 def draw_apart(
     offered: Sequence[Image],
-    most: int,
+    limit: int,
     seed: int,
     purpose: str,
     support: Split,
@@ -84,10 +84,10 @@ def draw_apart(
 
     Labelled images have all been decoded already. Of unlabelled ones, only as many are as the draw needs.
     """
-    queue = sorted(offered, key=lambda image: dice_for(seed, purpose, image).random())
+    queue = sorted(offered, key=lambda image: rng_for(seed, purpose, image).random())
     taken = {one.pixels for one in fingerprints.of(support.images).values()}
     drawn: list[Image] = []
-    size = max(most, LEAST_BATCH, len(queue) if all(image.objects for image in queue) else 0)
+    size = max(limit, LEAST_BATCH, len(queue) if all(image.objects for image in queue) else 0)
     for start in range(0, len(queue), size):
         batch = queue[start : start + size]
         leaks, found = (
@@ -96,10 +96,10 @@ def draw_apart(
         )
         for image in batch:
             pixels = found[image.path].pixels if image.path in found else str(image.path)  # if it is undecodable
-            if len(drawn) < most and image.path not in leaks and pixels not in taken:
+            if len(drawn) < limit and image.path not in leaks and pixels not in taken:
                 taken.add(pixels)
                 drawn.append(image)
-        if len(drawn) == most:
+        if len(drawn) == limit:
             break
     return tuple(sorted(drawn, key=lambda image: image.name))
 

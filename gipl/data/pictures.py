@@ -11,7 +11,7 @@ from PIL import ImageDraw
 from gipl.data.fonts import text_and_font
 from gipl.data.images import load_image
 from gipl.data.records import Box, Image, Images
-from gipl.files import whole
+from gipl.files import atomic_write
 
 SHEET_WIDTH = 1920
 SHEET_IMAGES = 24
@@ -117,5 +117,5 @@ def save_picture(path: Path, image: Image, classes: Sequence[str]) -> None:
 
 
 def _save(path: Path, picture: PIL.Image.Image) -> None:
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         picture.save(draft, "JPEG", quality=88, subsampling=0)

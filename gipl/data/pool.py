@@ -16,8 +16,8 @@ def draw_pool(
     config: Config, offered: Images, support: Split, scored: Split, fingerprints: Fingerprints
 ) -> tuple[Images, list[str]]:
     """A seeded draw of the pool, and notes on it. No image of the support set or the score is in it."""
-    wanted, most = config.dataset.unlabelled, config.dataset.max_unlabelled
-    pool = draw_apart(offered, most, config.seed, "pool", support, scored, fingerprints)
+    wanted, limit = config.dataset.unlabelled, config.dataset.max_unlabelled
+    pool = draw_apart(offered, limit, config.seed, "pool", support, scored, fingerprints)
     if not pool:
         raise UserError(
             f"dataset.unlabelled={wanted} has no image besides those that are trained or scored on, and their "
@@ -25,7 +25,7 @@ def draw_pool(
         )
     reason = (
         "dataset.max_unlabelled"
-        if len(pool) == most
+        if len(pool) == limit
         else "the others are trained or scored on already, or are near-duplicates of scored ones"
     )
     part = f" of {len(offered):,} ({reason})" if len(pool) < len(offered) else ""
@@ -35,7 +35,7 @@ def draw_pool(
 
 def pool_on_offer(config: Config, dataset: Dataset, support: Split) -> tuple[Images, list[str]]:
     """The images that the pool may be drawn from, and notes on the files beside them."""
-    wanted, output = str(config.dataset.unlabelled), Path(config.output_dir).expanduser()
+    wanted, output = str(config.dataset.unlabelled), config.output
     notes: list[str] = []
     if wanted == "rest":
         images = dataset.splits["train"].images if "train" in dataset.splits else ()

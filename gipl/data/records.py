@@ -1,7 +1,8 @@
 """The one shape that every dataset takes: xyxy pixels, classes 0 to C-1, and the files' own ids kept opaque."""
 
+import math
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
@@ -10,6 +11,7 @@ from gipl.errors import UserError
 
 Id = int | str
 Corners = tuple[float, float, float, float]
+Origin = Literal["given", "pseudo", "generated"]
 
 
 def tidy(name: str) -> str:
@@ -28,7 +30,7 @@ class Box:
     label: int
     # A crowd, or a doubtful pseudo box: neither an object to learn or score, nor background.
     ignore: bool = False
-    source: Literal["given", "pseudo", "generated"] = "given"
+    source: Origin = "given"
     score: float | None = None
 
 
@@ -51,6 +53,18 @@ class Image:
 
 
 Images = tuple[Image, ...]
+
+
+def checked_boxes(boxes: Iterable[Box], source: Origin, classes: int, author: str) -> Iterator[Box]:
+    """A labeller's or generator's boxes, in plain numbers and marked with their source. It may be a user's class."""
+    for box in boxes:
+        left, top, right, bottom = map(float, box.xyxy)
+        if not (left <= right and top <= bottom and math.isfinite(right - left + bottom - top)):
+            raise UserError(f"{author} made the box {box.xyxy}. Give left, top, right and bottom, in pixels.")
+        if not 0 <= box.label < classes:
+            raise UserError(f"{author} made a box of class {box.label}. Give a number from 0 to {classes - 1}.")
+        score = None if box.score is None else float(box.score)
+        yield Box((left, top, right, bottom), int(box.label), bool(box.ignore), source, score)
 
 
 def confident(images: Images, min_score: float) -> Images:

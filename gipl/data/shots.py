@@ -16,7 +16,7 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
     """
     queues: dict[int, list[int]] = {label: [] for label in sorted(range(len(classes)), key=classes.__getitem__)}
     lots = [
-        (dice_for(seed, classes[label], image).random(), index, label)
+        (rng_for(seed, classes[label], image).random(), index, label)
         for index, image in enumerate(images)
         for label in {box.label for box in image.objects}
     ]
@@ -31,7 +31,7 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
                 queue.remove(index)
                 options = [box for box in images[index].objects if box.label == label]
                 drawn.setdefault(index, set()).add(
-                    dice_for(seed, f"box {classes[label]}", images[index]).choice(options)
+                    rng_for(seed, f"box {classes[label]}", images[index]).choice(options)
                 )
     return tuple(
         replace(image, boxes=tuple(box for box in image.boxes if all_boxes or box.ignore or box in drawn[index]))
@@ -40,6 +40,6 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
     )
 
 
-def dice_for(seed: int, purpose: str, image: Image) -> random.Random:
+def rng_for(seed: int, purpose: str, image: Image) -> random.Random:
     """Seeded by the file's name, so that ids, folders and the other images leave the draw as it is."""
     return random.Random(ascii((seed, purpose, PureWindowsPath(image.name).stem)))

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gipl.config.schema import Config
-from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.config.schema import Config, DatasetConfig
+from gipl.data.dataset import dataset_name, dataset_root, dota_version, read_dataset
 from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.hidden import Hidden, hidden_boxes
 from gipl.data.leaks import check_apart, rest_apart, shared_with_train
@@ -25,7 +25,7 @@ from gipl.files import digest, file_digest
 from gipl.terminal import counted
 
 MIN_CAP = 300
-NOT_FOR_READING = {"prompts", "prompts_file", "words", "domain", "tile", "tile_overlap", "unlabelled", "max_unlabelled"}
+FOR_READING = ("name", "format", "root", "holdout", *SPLITS, *(f"{split}_images" for split in SPLITS))
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Task:
     name: str
     classes: tuple[str, ...]
     support: Split  # without images for a run that trains nothing
-    hidden: Hidden  # no stage sees these
+    hidden: Hidden  # the boxes that the draw leaves out of the support images; no stage sees them
     pool: Images  # images without boxes, which the rounds label too
     selection: Images  # labelled images on which the fine-tune chooses its checkpoint
     scored: Split  # the images to predict on; there is a score only where they have labels
@@ -73,6 +73,11 @@ class Task:
     def pool_tiles(self) -> Images:
         return tuple(tile.image for tiles in self.tiles[len(self.support.images) :] for tile in tiles)
 
+    @property
+    def labelled_tiles(self) -> Images:
+        """The support tiles that hold a given box."""
+        return tuple(tile for tile in self.support_tiles if tile.objects)
+
     @cached_property
     def relative_sides(self) -> np.ndarray:
         """The size of each box, as a share of its image's or tile's. A size is the side of a square of equal area."""
@@ -110,18 +115,23 @@ class Tasks:
 
     def load(self, config: Config) -> Task:
         settings = config.model_dump_json(include={"dataset", "select", "eval", "shots", "shot", "seed", "output_dir"})
-        if (key := (settings, config.branch.name, config.fine_tunes)) not in self._tasks:
+        if (key := (settings, config.trains, _has_pool(config), _selects(config))) not in self._tasks:
             self._tasks[key] = self._load(config)
         return self._tasks[key]
 
     def fingerprints(self, config: Config) -> Fingerprints:
-        file = Path(config.output_dir).expanduser() / "stages" / "fingerprints.npz"
+        file = config.output / "stages" / "fingerprints.npz"
         return self._fingerprints.setdefault(config.output_dir, Fingerprints(file))
 
     def dataset(self, config: Config, shots: str | None) -> Dataset:
         """`shots` is a pattern for the K_shot files to read."""
         root, settings = dataset_root(config), config.dataset
-        key = (root, settings.model_dump_json(exclude=NOT_FOR_READING))
+        key = (
+            root,
+            *(getattr(settings, name) for name in FOR_READING),
+            dota_version(settings),
+            settings.holdout and settings.holdout_seed,
+        )
         if (key, shots) not in self._datasets:
             dataset = self._datasets[key, shots] = read_dataset(settings, root, shots, self.fingerprints(config))
             if dataset.splits.keys() <= set(SPLITS):  # no K_shot file was found, so a run need not read it again
@@ -129,11 +139,8 @@ class Tasks:
         return self._datasets[key, shots]
 
     def _load(self, config: Config) -> Task:
-        settings, fingerprints, dataset = (
-            config.dataset,
-            self.fingerprints(config),
-            self.dataset(config, _shot_file(config)),
-        )
+        settings, fingerprints = config.dataset, self.fingerprints(config)
+        dataset = self.dataset(config, _shot_file(config))
         raise_faults(dataset.faults)
 
         support = _support(dataset, config) if config.trains else None
@@ -144,15 +151,14 @@ class Tasks:
         offered, pool, selection, drawn = Images(), Images(), Images(), list[str]()
         if support and scored_name == "rest":
             scored, drawn = rest_apart(scored, support, fingerprints)
-        if support and settings.unlabelled and config.has_rounds:
+        if support and _has_pool(config):
             offered, passed_over = pool_on_offer(config, dataset, support)
             pool, notes = draw_pool(config, offered, support, scored, fingerprints)
             drawn += [*notes, *passed_over]
-        if support:
+        if support and _selects(config):
             selection, notes = draw_selection(config, dataset, support, scored, fingerprints)
-            drawn += notes if config.fine_tunes else ()
+            drawn += notes
         support, room = support or replace(scored, images=()), _cap(dataset)
-        overlap = (settings.tile or 0) // 5 if settings.tile_overlap is None else settings.tile_overlap
         task = Task(
             name=dataset_name(settings, dataset.root),
             classes=dataset.classes,
@@ -164,8 +170,8 @@ class Tasks:
             scored_name=scored_name,
             max_detections=room if config.eval.max_detections == "auto" else config.eval.max_detections,
             room=room,
-            tiling=Tiling(size=settings.tile, overlap=overlap) if settings.tile else None,
-            tile_store=Path(config.output_dir).expanduser() / "stages" / "tiles",
+            tiling=_tiling(settings),
+            tile_store=config.output / "stages" / "tiles",
             digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},
             fingerprints=fingerprints,
             near_duplicates=shared,
@@ -187,6 +193,22 @@ class Tasks:
         if (key := id(dataset.splits[name])) not in self._sources:
             self._sources[key] = _version(dataset.splits[name].images)
         return self._sources[key]
+
+
+def _has_pool(config: Config) -> bool:
+    return config.has_rounds and bool(config.dataset.unlabelled)
+
+
+def _selects(config: Config) -> bool:
+    return config.fine_tunes and bool(config.select.split)
+
+
+def _tiling(settings: DatasetConfig) -> Tiling | None:
+    if not settings.tile:
+        return None
+    return Tiling(
+        size=settings.tile, overlap=settings.tile // 5 if settings.tile_overlap is None else settings.tile_overlap
+    )
 
 
 def _version(images: Images) -> str:

@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 import PIL.Image
 
-from gipl.config.schema import Count, Frozen, Natural
-from gipl.data.images import load_image
+from gipl.config.fields import Count, Frozen, Natural
+from gipl.data.images import load_image, without_pillows_limit
 from gipl.data.records import Box, Corners, Image
 from gipl.errors import UserError
-from gipl.files import whole
+from gipl.files import atomic_write
 
 MAX_TILES = 10_000  # of one image
-ENOUGH = 0.7  # the share of an object that a tile must hold to teach it; a smaller part is left out of the loss
+MIN_VISIBLE = (
+    0.7  # the share of an object that a tile must hold to train on it; a smaller part becomes an ignored region
+)
 EDGE = 0.005  # a box within this share of a tile's side from an edge, or within a pixel, may be cut by it
 SAME = 0.5  # the IoU, within the area that two tiles share, above which their boxes are one object
 
@@ -54,16 +56,18 @@ def cut(image: Image, tiling: Tiling | None, folder: Path) -> list[Tile]:
     if tiling is None or len(grid) == 1:
         return [Tile(grid[0], image)]
     corners = np.clip(_corners(image.boxes), 0, [image.width, image.height] * 2)
-    taught = np.array([box.ignore for box in image.boxes], dtype=bool)
+    covered = np.array([box.ignore for box in image.boxes], dtype=bool)
     tiles = []
 
     def add(window: Window) -> None:
         clipped = _clip(corners, window)
         shares = _areas(clipped) / _areas(corners)
-        taught[shares >= ENOUGH] = True
+        covered[shares >= MIN_VISIBLE] = True
         own = (clipped - window[:2] * 2).round(6)
         boxes = tuple(
-            replace(image.boxes[at], xyxy=_tuple(own[at]), ignore=image.boxes[at].ignore or bool(shares[at] < ENOUGH))
+            replace(
+                image.boxes[at], xyxy=_tuple(own[at]), ignore=image.boxes[at].ignore or bool(shares[at] < MIN_VISIBLE)
+            )
             for at in np.flatnonzero(shares)
         )
         path, size = folder / "{}_{}_{}_{}.png".format(*window), (window[2] - window[0], window[3] - window[1])
@@ -72,7 +76,7 @@ def cut(image: Image, tiling: Tiling | None, folder: Path) -> list[Tile]:
     for window in grid:
         add(window)
     for at in range(len(corners)):
-        if not taught[at]:
+        if not covered[at]:
             add(_around(corners[at], image, tiling.size))
     return tiles
 
@@ -90,13 +94,13 @@ def save_tiles(image: Image, tiles: Sequence[Tile]) -> None:
     if lacking := [tile for tile in tiles if tile.image.path != image.path and not _is_intact(tile.image.path)]:
         picture = load_image(image)
         for tile in lacking:
-            with whole(tile.image.path) as draft:
+            with without_pillows_limit, atomic_write(tile.image.path) as draft:
                 picture.crop(tile.window).save(draft, compress_level=1)
 
 
 def _is_intact(path: Path) -> bool:
     try:
-        with PIL.Image.open(path, formats=["PNG"]) as file:
+        with without_pillows_limit, PIL.Image.open(path, formats=["PNG"]) as file:
             file.verify()  # by its checksums, without decoding it
     except (OSError, SyntaxError, IndexError):
         return False

@@ -1,1 +1,1 @@
-"""The detectors, each a LightningModule behind `base.Detector`."""
+"""The detectors. Each is a plain torch module behind `base.Detector`."""

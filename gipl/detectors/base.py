@@ -1,169 +1,110 @@
-"""The one interface to every detector, and the training logic that they share."""
+"""The interface of every detector."""
 
-import hashlib
-import math
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import PIL.Image
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 from torch.utils.checkpoint import checkpoint
 
-from gipl.detectors.features import FeatureCache
-from gipl.detectors.hardware import Hardware
-from gipl.detectors.tensors import Candidates, Example
-from gipl.errors import UserError
-from gipl.files import digest
-from gipl.runs.specs import RESULTS_VERSION, Adapters, Group, ModelSpec, Recipe
-from gipl.runs.weights import Pretrained
+from gipl.config.fields import Group
+from gipl.hub.specs import Adapters, ModelSpec
+from gipl.hub.weights import Pretrained
+from gipl.nn.pretrained import pretrained_size
+from gipl.nn.tensors import Candidates, Example
 
-RAMP = 0.05  # the share of a stage's or round's steps over which the rate rises, before its cosine decay
-LOWER_THE_RATES = (
-    "Lower the rates in use (detector.lr, class_lr, backbone_lr or lora_lr), or use train.precision=float32."
-)
+TOWERS: tuple[Group, ...] = ("backbone", "text")
 
 
-class Detector(LightningModule, ABC):
-    """A subclass builds its network in `__init__`, sets the attributes and writes three methods."""
+class Detector(nn.Module, ABC):
+    """A subclass builds its network in `__init__`, sets `groups`, and writes `decode` and `losses`.
 
-    # The prefixes of the parameter names in each group. A parameter in no group never trains.
-    groups: ClassVar[Mapping[Group, tuple[str, ...]]]
-    # A pattern for the whole names of the linear and convolution layers that LoRA may adapt.
-    lora_layers: ClassVar[str]
-    # And one for the blocks that `train.checkpointing` computes again, in place of keeping their activations.
-    blocks: ClassVar[str]
-    resampling: ClassVar = PIL.Image.Resampling.BICUBIC
-    # The most objects that it can find in one image.
-    candidate_count: int
+    `forward` is a pure function of a batch. The device, the feature cache and the CPU's packed weights are added from
+    outside, by `gipl.inference`.
+    """
 
-    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
+    # For each group, the prefixes of its parameters' names. A parameter in no group never trains. Only the parameters
+    # that train are saved, so all those outside "classes" must start from the same values every time.
+    groups: Mapping[Group, tuple[str, ...]]
+    lora_layers = ".*"  # a pattern for the full names of the linear and convolution layers that LoRA may adapt
+    blocks = ""  # a pattern for the full names of the modules that `train.checkpointing` computes twice
+    resampling = PIL.Image.Resampling.BICUBIC
+    caches_features = False  # whether to cache the output of `encode` while the backbone is as pretrained
+    default_size = 800  # where neither the settings nor the weights give an image size
+
+    def __init__(self, spec: ModelSpec, base: Pretrained) -> None:
         super().__init__()
-        self.spec, self.base, self.hardware = spec, base, hardware
-        self.features = FeatureCache()
+        self.spec, self.base = spec, base
+        self.precision = torch.float32  # of the layers that run under `autocast`
         self.adapters: Adapters | None = None
-        self.recipe: Recipe | None = None
-        self.steps_before = 0  # those of its stage that an earlier process took
-        self.changed: set[str] = set()  # the parameters that are not as pretrained, or soon will not be
+        self.changed: set[str] = set()  # the parameters that differ from the pretrained ones, or are about to train
+        self._image_size = spec.image_size or pretrained_size(base)
 
-    @abstractmethod
+    @property
+    def image_size(self) -> int:
+        return self._image_size or self.default_size
+
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         """The width and height to which an image of this size is resized."""
+        return self.image_size, self.image_size
+
+    def forward(self, pixels: Tensor) -> Candidates:
+        """The candidates for a batch of resized images: float32, images x 3 x height x width, RGB from 0 to 1."""
+        return self.decode(self.encode(pixels), (pixels.shape[2], pixels.shape[3]))
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        """The first half of `forward`. It may use only the backbone's weights."""
+        return pixels
 
     @abstractmethod
-    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
-        """The weighted terms of the loss."""
+    def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
+        """The second half of `forward`, for inputs of this height and width. Boxes are xyxy fractions of the input."""
 
     @abstractmethod
-    def propose(self, pixels: Tensor) -> Candidates:
-        """The candidates for one resized image, with boxes as fractions of its width and height."""
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
+        """The weighted terms of the loss. Images may differ in size, so each has its own `encode` output."""
 
-    @torch.no_grad()
-    def candidates(self, pixels: Tensor, width: int, height: int) -> Candidates:
-        """The candidates in the pixels of the original image, on the CPU. The module keeps its mode."""
-        with self._evaluating():
-            found = self.propose(pixels)
-        boxes = found.boxes.float().cpu().clamp(0, 1) * torch.tensor([width, height, width, height])
-        visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
-        if not (visible.any() and found.boxes.isfinite().all() and found.scores.isfinite().all()):
-            raise UserError(f"The model's boxes are empty or not finite, so its training diverged. {LOWER_THE_RATES}")
-        return replace(found, boxes=boxes).rows(visible)
+    def precompute(self) -> None:
+        """Called after `changed` has grown, so that a detector can keep or drop what its frozen parts always give."""
 
-    def backbone_features(self, backbone: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
-        """`backbone` on pixels from 0 to 1, computed once per input for as long as its weights are as pretrained."""
-
-        def compute() -> Tensor:
-            with self.hardware.autocast():
-                return backbone(pixels.to(self.device)[None] / 255).to(self.hardware.dtype).contiguous()
-
-        if not self.is_pretrained("backbone"):
-            return compute()
-
-        def frozen() -> Tensor:
-            with torch.no_grad(), self._evaluating():  # a feature that is kept must hold no dropout
-                return compute()
-
-        if self.training and self.recipe and self.recipe.augment.changes_images:  # they never come again
-            return frozen()
-        content = hashlib.sha256(pixels.contiguous().numpy().data).hexdigest()
-        model = [RESULTS_VERSION, self.spec.target, self.spec.image_size, self.base.identity.digest]
-        key = digest([model, self.hardware.arithmetic, pixels.shape, content])
-        return self.features.get(key, frozen, self.training)
-
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        if not self.training:
-            yield
-            return
-        self.eval()
-        yield
-        self.train()
+    def autocast(self) -> AbstractContextManager[object]:
+        """Mixed precision, where the run uses it. Box arithmetic and losses belong outside it."""
+        device = next(self.parameters()).device.type
+        return nullcontext() if self.precision == torch.float32 else torch.autocast(device, self.precision)
 
     def train(self, mode: bool = True) -> Self:
-        """A tower that is still as pretrained has no dropout, whether or not its output is cached."""
+        """Towers that are as pretrained get no dropout. BatchNorm keeps its statistics, since those are not saved."""
         super().train(mode)
-        for tower in ("backbone", "text"):
-            if mode and tower in self.groups and self.is_pretrained(tower):
-                for prefix in self.groups[tower]:
-                    self.get_submodule(prefix.removesuffix(".")).eval()
+        if mode:
+            frozen = tuple(p for part in TOWERS if self.is_pretrained(part) for p in self.groups.get(part, ()))
+            for name, module in self.named_modules():
+                module.training = not (f"{name}.".startswith(frozen) or isinstance(module, _BatchNorm))
         return self
 
-    def save_memory(self) -> None:
+    def enable_checkpointing(self) -> None:
         for name, module in self.named_modules():
-            if re.fullmatch(self.blocks, name):
+            if name and re.fullmatch(self.blocks, name):
                 module.forward = partial(checkpoint, module.forward, use_reentrant=False)
 
     def is_pretrained(self, group: Group) -> bool:
-        return not any(name.startswith(self.groups[group]) for name in self.changed)
+        return not any(name.startswith(self.groups.get(group, ())) for name in self.changed)
 
     def weights(self) -> Iterator[tuple[str, Group | None, nn.Parameter]]:
-        """Each parameter with its group, under the name that it has with or without adapters around its layer."""
+        """Each parameter with its group. Its name is the same whether or not its layer has adapters."""
         for name, parameter in self.named_parameters():
             group = next((group for group, prefixes in self.groups.items() if name.startswith(prefixes)), None)
             yield name.replace(".base_layer.", "."), "adapters" if ".lora_" in name else group, parameter
 
-    def prepare_to_train(self, recipe: Recipe, steps_before: int = 0) -> None:
-        self.recipe, self.steps_before = recipe, steps_before
+    def unfreeze(self, groups: Container[Group]) -> None:
+        """Let these groups train, and no others."""
         for name, group, parameter in self.weights():
-            parameter.requires_grad_(group in recipe.rates)
-            if parameter.requires_grad:
+            if parameter.requires_grad_(group in groups).requires_grad:
                 self.changed.add(name)
+        self.precompute()
         self.train()
-
-    def configure_optimizers(self) -> Any:
-        assert self.recipe is not None
-        steps, ramp = self.recipe.steps, max(1.0, RAMP * self.recipe.steps)
-        groups = [
-            {"params": [parameter for _, group, parameter in self.weights() if group == name], "lr": rate}
-            for name, rate in self.recipe.rates.items()
-        ]
-        optimizer = torch.optim.AdamW(groups, weight_decay=self.recipe.weight_decay, fused=True)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min(1.0, (step + 1) / ramp) * (1 + math.cos(math.pi * step / steps)) / 2
-        )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
-
-    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        assert self.recipe is not None
-        # Lightning's own clipping refuses a fused optimiser.
-        nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], self.recipe.clip)
-
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
-        return batch  # each detector moves what it needs
-
-    def training_step(self, batch: Sequence[Example]) -> dict[str, Any]:
-        """The loss, and what else belongs in its curve."""
-        terms = self.losses(batch)
-        loss = torch.stack(list(terms.values())).sum()
-        if not loss.isfinite():
-            shown = ", ".join(f"{name} {value.item():.4g}" for name, value in terms.items())
-            step = self.steps_before + self.global_step + 1
-            raise UserError(f"The loss is not finite at step {step} ({shown}). {LOWER_THE_RATES}")
-        rate = self.trainer.optimizers[0].param_groups[0]["lr"]
-        return {"loss": loss, **{name: term.detach() for name, term in terms.items()}, "class_lr": rate}

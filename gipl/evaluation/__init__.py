@@ -1,1 +1,1 @@
-"""Prediction over a split, and its scores."""
+"""Scores of predictions against labels."""

@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 import numpy as np
 
 from gipl.data.records import Images
-from gipl.files import slug, whole
+from gipl.files import atomic_write, slug
 
 MATCH = 0.5
 RECALLS = np.arange(0, 1.1, 0.1)  # made as the official scorer makes them: the fourth is just over 0.3
@@ -49,5 +49,5 @@ def write_task2(folder: Path, found: Images, classes: Sequence[str]) -> None:
             values = " ".join(f"{value:.2f}" for value in box.xyxy)
             lines[slug(classes[box.label])].append(f"{PureWindowsPath(image.name).stem} {box.score} {values}\n")
     for name, own in lines.items():
-        with whole(folder / f"Task2_{name}.txt") as draft:
+        with atomic_write(folder / f"Task2_{name}.txt") as draft:
             draft.write_text("".join(own), "utf-8", errors="backslashreplace")

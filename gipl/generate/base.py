@@ -1,4 +1,4 @@
-"""What a generator is."""
+"""The interface of every generator."""
 
 import math
 from abc import ABC, abstractmethod
@@ -6,31 +6,27 @@ from typing import NamedTuple
 
 import PIL.Image
 
-from gipl.config.schema import QWEN_SIDES, Config
+from gipl.config.method import QWEN_SIDES
 from gipl.data.records import Box, Image, Images
-from gipl.runs.orders import Order
+from gipl.store.generated import GenerationRequest
 
 
-class Made(NamedTuple):
+class GeneratedImage(NamedTuple):
     picture: PIL.Image.Image
-    boxes: tuple[Box, ...] = ()  # none: the detector will look for the objects
+    boxes: tuple[Box, ...] = ()  # with none, the detector labels the image
 
 
-class Declined(Exception):
-    """This order gets no image, and is not tried again. The text says why, in a few words."""
+class NoImage(Exception):
+    """The request gets no image, and is not tried again. The text says why, in a few words."""
 
 
 class Generator(ABC):
-    def __init__(self, config: Config) -> None:
-        self.config = config
-        self.charged = 0  # the requests of this command that were, or may have been, billed
-
     def prepare(self) -> None:  # noqa: B027  # most need nothing
-        """Check and fetch, before the queue, what a job will need."""
+        """Check and download what `make` will need. It runs before any job is queued."""
 
     @abstractmethod
-    def make(self, order: Order, support: Images) -> Made:
-        """A variation of `order.source`, which is one of the support images."""
+    def make(self, request: GenerationRequest, support: Images) -> GeneratedImage:
+        """A variation of `request.source`, which is one of the support images. Seed it with `request.seed`."""
 
 
 def size_like(source: Image, side: int) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Qwen-Image-Edit's open weights, or another image-to-image pipeline, through diffusers."""
 
 import inspect
+from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
@@ -9,22 +10,28 @@ from typing import Any
 from gipl.data.images import load_image
 from gipl.data.records import Images
 from gipl.errors import UserError, first_line
-from gipl.generate.base import Generator, Made, size_like
-from gipl.runs.orders import Order
-from gipl.runs.specs import Compute
-from gipl.terminal import quiet_libraries
+from gipl.generate.base import GeneratedImage, Generator, size_like
+from gipl.hub.specs import Compute
+from gipl.logs import quiet_libraries
+from gipl.store.generated import GenerationRequest
 
 GUIDANCE = 4.0  # Qwen's own default, which it applies only with a negative prompt
 
 
+@dataclass
 class Pipeline(Generator):
+    model: str
+    size: int
+    steps: int
+    compute: Compute
+
     def prepare(self) -> None:
         if not find_spec("diffusers"):
             raise UserError('generator=diffusers needs an extra. In gipl\'s folder, run: pip install ".[diffusers]"')
         self._folder()
 
     def _folder(self) -> Path:
-        model = str(self.config.generator.model)
+        model = self.model
         if (path := Path(model).expanduser()).is_dir():
             return path
         from diffusers import DiffusionPipeline
@@ -42,11 +49,11 @@ class Pipeline(Generator):
     def _pipeline(self) -> Any:
         import diffusers
 
-        from gipl.detectors.hardware import choose_hardware
+        from gipl.nn.hardware import choose_hardware
 
         quiet_libraries()
         diffusers.utils.logging.disable_progress_bar()
-        hardware = choose_hardware(Compute(device=self.config.train.device, precision=self.config.train.precision))
+        hardware = choose_hardware(self.compute)
         try:
             pipeline = diffusers.DiffusionPipeline.from_pretrained(
                 self._folder(), use_safetensors=True, dtype=hardware.dtype
@@ -55,23 +62,23 @@ class Pipeline(Generator):
                 pipeline = diffusers.AutoPipelineForImage2Image.from_pipe(pipeline)
         except (OSError, ValueError) as error:
             raise UserError(
-                f"generator.model={self.config.generator.model} is no image-to-image pipeline in safetensors "
+                f"generator.model={self.model} is no image-to-image pipeline in safetensors "
                 f"({first_line(error)}). Give another."
             ) from error
         pipeline.set_progress_bar_config(disable=True)
         return pipeline.to(hardware.device)
 
-    def make(self, order: Order, support: Images) -> Made:
+    def make(self, request: GenerationRequest, support: Images) -> GeneratedImage:
         import torch
 
-        width, height = size_like(order.source, self.config.generator.size)
+        width, height = size_like(request.source, self.size)
         optional = {"width": width, "height": height, "negative_prompt": " ", "true_cfg_scale": GUIDANCE}
         accepted = inspect.signature(self._pipeline.__call__).parameters
         output = self._pipeline(
-            image=load_image(order.source).resize((width, height)),
-            prompt=order.prompt,
-            num_inference_steps=self.config.generator.steps,
-            generator=torch.Generator().manual_seed(order.seed),
+            image=load_image(request.source).resize((width, height)),
+            prompt=request.prompt,
+            num_inference_steps=self.steps,
+            generator=torch.Generator().manual_seed(request.seed),
             **{name: value for name, value in optional.items() if name in accepted},
         )
-        return Made(output.images[0])
+        return GeneratedImage(output.images[0])

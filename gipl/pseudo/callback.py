@@ -1,14 +1,13 @@
 """The Lightning callbacks that turn the epochs of one `fit` into rounds, each with new labels."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 
 from pytorch_lightning import Callback, LightningModule, Trainer
 
-from gipl.data.records import Images
-from gipl.pseudo.labellers import FixedThreshold, SelfCalibrating
-from gipl.runs.labels import Labels, relabelled
-from gipl.runs.specs import Rounds
+from gipl.data.records import checked_boxes
+from gipl.errors import UserError
+from gipl.pseudo.base import Labeller, Round
+from gipl.store.labels import Labels, relabelled
 from gipl.terminal import counted, say
 from gipl.training.datamodule import SupportData
 
@@ -25,7 +24,7 @@ class BeforeEachEpoch(Callback, ABC):
 
     @abstractmethod
     def use(self, labels: Labels, number: int) -> None:
-        """Hand the labels to the data module."""
+        """Give the labels to the data module."""
 
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._begin(trainer)
@@ -44,21 +43,24 @@ class BeforeEachEpoch(Callback, ABC):
 
 
 class Relabel(BeforeEachEpoch):
-    """The pseudo-label rounds."""
+    """The pseudo-label rounds. The first `support_images` of the data are the support set, and the others the pool."""
 
-    def __init__(self, data: SupportData, rounds: Rounds, supported: int) -> None:
-        """The first `supported` images are the support set, and the others the pool."""
-        super().__init__(data, rounds.count)
-        self.labeller: Callable[[str], Images] = (
-            SelfCalibrating(data.images, supported, data.viewer, data.views, rounds.nms, data.state.anchors)
-            if rounds.score is None
-            else FixedThreshold(data.images, data.viewer, rounds.score, rounds.nms)
-        )
+    def __init__(self, data: SupportData, labeller: Labeller, rounds: int, support_images: int) -> None:
+        super().__init__(data, rounds)
+        self.given, self.labeller, self.support_images = data.images, labeller, support_images
 
     def label(self, number: int) -> Labels:
-        return [image.boxes for image in self.labeller(f"Labelling for round {number}")]
+        round_ = Round(number, self.support_images, f"Labelling for round {number}", self.data.state.memory)
+        found = list(self.labeller.label(self.given, self.data.predictor, round_))
+        name, classes = type(self.labeller).__name__, len(self.data.detector.spec.classes)
+        if len(found) != len(self.given):
+            raise UserError(f"{name} labelled {len(found)} of {len(self.given)} images. Return a list for each image.")
+        return [
+            (*image.boxes, *checked_boxes(boxes, "pseudo", classes, name))
+            for image, boxes in zip(self.given, found, strict=True)
+        ]
 
     def use(self, labels: Labels, number: int) -> None:
-        self.data.images = relabelled(self.data.images, labels)
+        self.data.images = relabelled(self.given, labels)
         found = sum(box.source == "pseudo" for image in self.data.images for box in image.objects)
         say(f"Round {number} of {self.epochs} trains on the given boxes and {counted(found, 'pseudo box')}.")

@@ -1,64 +1,58 @@
-"""From scored candidates to the labels of one image. The given boxes always stay, and always win."""
+"""From scored candidates to the pseudo boxes of one image. None of them matches a given box."""
 
 from collections import Counter
-from dataclasses import replace
 
 from torch import Tensor
 from torch.nn.functional import pad
 from torchvision.ops import batched_nms, nms
 
+from gipl.config.method import Calibration
 from gipl.data.records import Box, Image, Images, one_box_each
-from gipl.detectors.tensors import Candidates, as_records
+from gipl.nn.tensors import Candidates, as_records
 from gipl.pseudo.proposals import is_new
+from gipl.store.labels import Labels
 
-EXPECTED_SHARE = 0.5
 
-
-def algorithm_1(image: Image, found: Candidates, threshold: float, overlap: float) -> Image:
-    """GiPL's rule: a fixed score, class-wise suppression, and the survivors added to the given boxes."""
+def algorithm_1(image: Image, found: Candidates, threshold: float, nms_iou: float, match_iou: float) -> tuple[Box, ...]:
+    """GiPL's rule: the candidates that reach a fixed score and survive class-wise NMS."""
     rows, labels = (found.scores >= threshold).nonzero(as_tuple=True)
     boxes, scores = found.boxes[rows], found.scores[rows, labels]
-    kept = batched_nms(boxes, scores, labels, overlap)
-    kept = kept[is_new(boxes[kept], image)]
-    return replace(image, boxes=(*image.boxes, *as_records(boxes[kept], labels[kept], scores[kept])))
+    kept = batched_nms(boxes, scores, labels, nms_iou)
+    kept = kept[is_new(boxes[kept], image, match_iou)]
+    return as_records(boxes[kept], labels[kept], scores[kept])
 
 
-def lines(probabilities: Tensor, sure: float, least: float) -> Tensor:
-    """For each class, the probability from which a proposal becomes a box: `sure`, or as low as `least`.
+def accept_thresholds(probabilities: Tensor, settings: Calibration) -> Tensor:
+    """For each class, the probability from which a proposal becomes a box.
 
-    The probabilities add up to the number of objects to expect. After an untypical given box none of them stands
-    out, and the line comes down until it takes a share of that number.
+    The probabilities of a class add up to its expected number of objects. If fewer than `expected_share` of that many
+    proposals reach `accept_threshold`, the threshold is lowered until they do, but not below `min_accept_threshold`.
     """
-    wanted = (EXPECTED_SHARE * probabilities.sum(dim=0, keepdim=True)).round().long()
+    wanted = (settings.expected_share * probabilities.sum(dim=0, keepdim=True)).round().long()
     best_first = pad(probabilities.sort(dim=0, descending=True).values, (0, 0, 1, 0), value=1)
-    return best_first.gather(0, wanted)[0].clamp(least, sure)
+    return best_first.gather(0, wanted)[0].clamp(settings.min_accept_threshold, settings.accept_threshold)
 
 
-def accept_or_ignore(image: Image, found: Candidates, sure: Tensor, doubt: float, overlap: float) -> Image:
-    """By probability: a pseudo box from the line that `sure` has for its class, and an ignored region from `doubt`."""
+def accept_or_ignore(image: Image, found: Candidates, thresholds: Tensor, settings: Calibration) -> tuple[Box, ...]:
+    """A proposal becomes a box from its class's threshold, and an ignored region from `ignore_threshold`."""
     scores, labels = found.scores.max(dim=1)
-    kept = (found.scores.sum(dim=1) >= doubt).nonzero()[:, 0]
-    kept = kept[is_new(found.boxes[kept], image)]
-    kept = kept[nms(found.boxes[kept], scores[kept], overlap)]
-    is_sure = (scores >= sure[labels])[kept]
-    boxes, regions = kept[is_sure], kept[~is_sure]
-    added = [
+    accepted = scores >= thresholds[labels]
+    kept = (accepted | (found.scores.sum(dim=1) >= settings.ignore_threshold)).nonzero()[:, 0]
+    kept = kept[is_new(found.boxes[kept], image, settings.match_iou)]
+    kept = kept[nms(found.boxes[kept], scores[kept], settings.nms)]
+    boxes, regions = kept[accepted[kept]], kept[~accepted[kept] & settings.ignore_regions]
+    return (
         *as_records(found.boxes[boxes], labels[boxes], scores[boxes]),
         *as_records(found.boxes[regions], labels[regions], scores[regions], ignore=True),
-    ]
-    return replace(image, boxes=(*image.boxes, *added))
+    )
 
 
-def trust_full_labels(images: Images) -> Images:
-    """Where someone has labelled more than one box per class and image, and found most of a class, add none to it.
-
-    What is left to find of such a class is mostly what only looks like it.
+def trust_full_labels(images: Images, pseudo: Labels) -> Labels:
+    """If the user has labelled more than one box per class and image, drop the pseudo boxes of each class that has more
+    given boxes than pseudo boxes. What is left to find of such a class is mostly look-alikes.
     """
     if one_box_each(images):
-        return images
-    counts = Counter((box.label, box.source) for image in images for box in image.objects)
-
-    def kept(box: Box) -> bool:
-        return box.source == "given" or counts[box.label, "given"] <= counts[box.label, "pseudo"]
-
-    return tuple(replace(image, boxes=tuple(filter(kept, image.boxes))) for image in images)
+        return pseudo
+    given = Counter(box.label for image in images for box in image.objects)
+    found = Counter(box.label for boxes in pseudo for box in boxes if not box.ignore)
+    return [tuple(box for box in boxes if given[box.label] <= found[box.label]) for boxes in pseudo]

@@ -8,8 +8,8 @@ from gipl.errors import UserError
 from gipl.report.entries import Study
 from gipl.report.plots import Chart
 from gipl.report.tables import Table
-from gipl.runs.tracking import cause, check_key, import_wandb, open_run, whereabouts
 from gipl.terminal import say
+from gipl.tracking.wandb import cause, check_key, import_wandb, location, open_run
 
 
 def send_summary(study: Study, tables: Sequence[Table], charts: Mapping[Path, Chart]) -> None:
@@ -26,4 +26,4 @@ def send_summary(study: Study, tables: Sequence[Table], charts: Mapping[Path, Ch
             run.log(panels)
     except Exception as error:
         raise UserError(f"W&B failed: {cause(error)} The report is written here. Try again later.") from error
-    say(f"W&B: {whereabouts(run)}")
+    say(f"W&B: {location(run)}")

@@ -7,11 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
+from gipl.config.plugins import is_ours
+from gipl.config.schema import Config
+from gipl.errors import UserError
 from gipl.files import digest
-from gipl.runs.plan import Identity
-from gipl.runs.result import Result, read_result
-from gipl.runs.status import RESULT, Status, statuses
-from gipl.runs.study import Request, read_requests
+from gipl.hub.card import RESULT
+from gipl.store.result import Identity, Result, read_result
+from gipl.store.status import Status, statuses
+from gipl.store.study import Request, read_requests
 from gipl.terminal import counted
 
 # These change no score, or are what the dataset's label stands for.
@@ -22,13 +27,14 @@ UNSHOWN = (
         "data_dir",
         "dry_run",
         "logger",
+        "loggers",
         "eval",
         "train.save_every",
         "train.cache_gb",
         "train.checkpointing",
     ),
-    *("dataset.root", "dataset.format", "dataset.source", "dataset.layout", "detector._target_", "threshold.score"),
-    *("generator._target_", "generator.store", "generator.url", "generator.max_images"),
+    *("dataset.root", "dataset.format", "dataset.source", "dataset.layout", "threshold.score"),
+    *("generator.store", "generator.url", "generator.max_images"),
 )
 
 Settings = dict[str, str]
@@ -49,7 +55,8 @@ class Measured:
 
 @dataclass(frozen=True)
 class Entry:
-    settings: Settings
+    config: Config
+    settings: Settings  # the config as text, with the dataset's label
     seed: int
     folder: Path
     identity: Identity
@@ -75,9 +82,12 @@ def read_study(output: Path) -> Study:
     known = dict(pair for result in results.values() for pair in _measured(result))
     labels = _dataset_labels([request.identity for request in requests])
 
-    def entry(settings: Settings, seed: int, folder: Path, identity: Identity) -> Entry:
+    def entry(config: Config, dataset: str, folder: Path, identity: Identity) -> Entry:
         baseline = known.get(identity.baseline or "") if identity.baseline != identity.model else None
-        return Entry(settings, seed, folder, identity, found[folder], known.get(identity.model), baseline)
+        settings = {**_settings(config), "dataset": dataset}
+        return Entry(
+            config, settings, config.seed, folder, identity, found[folder], known.get(identity.model), baseline
+        )
 
     latest = {name: content for request in requests for name, content in request.identity.inputs.items()}
     current: dict[object, Entry] = {}
@@ -85,15 +95,19 @@ def read_study(output: Path) -> Study:
     for request in requests:
         newest[request.identity.dataset] = labels[_scored_on(request.identity)]
         dataset = labels[_scored_on(request.identity)] + _version(request.identity, latest)
-        settings = {**_settings(request.config), "dataset": dataset}
-        new = entry(settings, request.config["seed"], output / request.folder, request.identity)
-        old = current.setdefault(place := (tuple(settings.items()), new.seed), new)
+        new = entry(_config(request, output), dataset, output / request.folder, request.identity)
+        old = current.setdefault(place := (tuple(new.settings.items()), new.seed), new)
         # Two folders can hold one model, as when only their baselines differ. A finished one comes first.
         if new.folder in results or old.folder not in results or old.identity.model != new.identity.model:
             current[place] = new
         earlier.append((place, new))
     before = [
-        entry(_settings_before(e.settings, name), e.seed, e.folder, e.identity.model_copy(update={"model": model}))
+        entry(
+            _config_before(e.config, name),
+            e.settings["dataset"],
+            e.folder,
+            e.identity.model_copy(update={"model": model}),
+        )
         for place, e in earlier
         for name, model in e.identity.before.items()
         if e is current[place] or (model in known and e.identity.model == current[place].identity.model)
@@ -112,22 +126,39 @@ def _measured(result: Result) -> Iterator[tuple[str, Measured]]:
         yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], rounds)
 
 
-def _settings(config: Mapping[str, Any]) -> Settings:
+def _config(request: Request, output: Path) -> Config:
+    """Settings that an older gipl did not have get the values that it behaved as."""
+    try:
+        return Config.model_validate(request.config)
+    except ValidationError as error:
+        raise UserError(
+            f"The settings of {output / request.folder} are damaged, or from a newer gipl. Upgrade, or move that run."
+        ) from error
+
+
+def _settings(config: Config) -> Settings:
     """Each key with its value as text. A group's choice is under the group's name."""
-    flat = {}
-    for group, values in config.items():
+    flat, stored = {}, config.settings()
+    stored["callbacks"] = {"name": [one.bare.for_key() | {"_source_": None} for one in config.callbacks.values()]}
+    for group, values in stored.items():
         for key, value in values.items() if isinstance(values, dict) else [("name", values)]:
             name = group if key == "name" else f"{group}.{key}"
-            if name not in UNSHOWN and group not in UNSHOWN:
+            if name not in UNSHOWN and group not in UNSHOWN and key not in ("_target_", "_source_"):
                 flat[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-    score = config["threshold"]["score"]
-    return {**flat, "threshold": "auto" if score is None else str(score)}
+    flat["threshold"] = str(config.threshold.score) if config.threshold.is_algorithm_1 else "auto"
+    for group, component in config.components.items():
+        if group in flat and not is_ours(component.target):  # a name alone may stand for several classes
+            flat[group] = component.target.rpartition(".")[2]
+    if not is_ours(config.threshold.target):
+        flat["threshold.score"] = str(config.threshold.score)
+    return flat
 
 
-def _settings_before(settings: Settings, name: str) -> Settings:
-    keeps_adapters = name == "finetune" and settings["lora"] == "direct"
-    branch = settings["branch"] if name == "start" else name
-    return {**settings, "branch": branch, "lora.rank": settings["lora.rank"] if keeps_adapters else "0"}
+def _config_before(config: Config, name: str) -> Config:
+    """The settings that would make the baseline of this name as a run of its own."""
+    keeps_adapters = name == "finetune" and not config.lora_comes_last
+    branch = config.branch.name if name == "start" else name
+    return config.changed({"branch.name": branch, "lora.rank": config.lora.rank if keeps_adapters else 0})
 
 
 def _scored_on(identity: Identity) -> tuple[str, str, int]:

@@ -10,10 +10,10 @@ from gipl.report.tables import Table, Value
 
 ONE_BOX, ALL_BOXES = "one box", "all boxes"
 OF_ARMS = ("shot", "train.equal_steps")
-LEAST_GAP = 1.0  # points, below which a share is only noise
+MIN_GAP = 1.0  # points, below which a share is only noise
 NOTE = (
     "The gap is between the plain fine-tunes on all boxes and on one box per image. A share counts the seeds that "
-    f"all three arms have, and needs a gap of {LEAST_GAP:g} point. A last row has the mean of the cells that have "
+    f"all three arms have, and needs a gap of {MIN_GAP:g} point. A last row has the mean of the cells that have "
     "every arm, and their summed gain over their summed gap."
 )
 
@@ -67,7 +67,7 @@ def _arms(methods: Methods, row: Sequence[Entry]) -> Arms:
             name = boxes
         elif settings["shot"] == "image" and settings["branch"] != "zero_shot":
             name = f"{boxes}, {name}"
-        if settings.get("train.equal_steps") == "true":
+        if settings.get("train.equal_steps") == "true" and settings["branch"] != "zero_shot":
             name += ", equal steps"
         arms.setdefault(name, []).extend(cell)
     return arms
@@ -93,4 +93,4 @@ def _gap(arms: Arms, score: str) -> float | None:
 def _share(cells: Sequence[Arms], name: str, score: str) -> float | None:
     leads = [pair for arms in cells if (pair := _above_one_box(arms, [name, ALL_BOXES], score))]
     gain, gap = sum(gain for gain, _ in leads), sum(gap for _, gap in leads)
-    return 100 * gain / gap if gap >= LEAST_GAP else None
+    return 100 * gain / gap if gap >= MIN_GAP else None

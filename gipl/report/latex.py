@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from gipl.files import whole
+from gipl.files import atomic_write
 from gipl.report.cells import Summary
 from gipl.report.tables import Table, Value, text
 
@@ -55,5 +55,5 @@ def write_latex(tables: Sequence[Table], path: Path) -> None:
     body = "\n\n".join(parts)
     rare = sorted({character for character in body if not character.isascii()})
     stand_ins = "".join(rf"\standin{{{character}}}{{{ord(character):04X}}}" + "\n" for character in rare)
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         draft.write_text(f"{PREAMBLE}{stand_ins}\\begin{{document}}\n\n{body}\n\n\\end{{document}}\n", "utf-8")

@@ -3,33 +3,54 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from gipl.report.cells import varying
+from gipl.config.schema import Config
+from gipl.experiment import experiment
+from gipl.generate.requests import generator_spec
+from gipl.method.stage import Inputs, Setup
+from gipl.planning.unused_settings import is_unused
+from gipl.report.cells import group_by, varying
 from gipl.report.entries import Entry, Settings, Study
-from gipl.runs.summary import BRANCHES
+from gipl.tracking.summary import BRANCHES
 
-OF_ROUNDS = ("threshold", "branch.rounds")
-OF_GENERATOR = ("generator", "dataset.domain")
-OF_LORA = ("lora", "detector.lora_")
 NAMED = ("branch", "generator", "threshold", "lora", "lora.rank")  # a method's name spells these out
+
+# Which of the method's settings a run reads does not depend on its data, so any data will do to find that out.
+ANY_INPUTS = Inputs(Setup.model_construct(adapters=None), 1, True, None, 0, None, "", 1)
+
+
+def _planned(config: Config) -> object:
+    return experiment(config, ANY_INPUTS), generator_spec(config)
 
 
 class Methods:
+    """A method's settings are those that the rounds, the generator or LoRA read, and the plain fine-tune does not.
+
+    Each entry keeps only those of them that it reads. The other settings that vary are the context.
+    """
+
     def __init__(self, study: Study) -> None:
-        self.entries = [
-            replace(entry, settings=_in_effect(entry.settings)) for entry in (*study.entries, *study.before)
-        ]
-        keys = varying([entry.settings for entry in self.entries])
-        self.keys = list(
-            dict.fromkeys([*NAMED, *(key for key in keys if key.startswith((*OF_ROUNDS, *OF_GENERATOR, *OF_LORA)))])
-        )
-        self.context = list(dict.fromkeys(["dataset", *(key for key in keys if key not in self.keys)]))
+        entries = [*study.entries, *study.before]
+        changing = {key for entry in entries for key, _ in entry.settings.items() ^ entries[0].settings.items()}
+        keys = {*NAMED, *changing} - {"branch", "dataset", "shot", "shots"}
+        alike = group_by(entries, sorted({"branch", *keys})).values()
+        own = {key for group in alike for key in keys if _is_of_a_method(key, group[0].config)}
+        self.entries = []
+        for group in alike:
+            unused = {key for key in own if is_unused(key, group[0].config, _planned)}
+            self.entries += [
+                replace(entry, settings={key: value for key, value in entry.settings.items() if key not in unused})
+                for entry in group
+            ]
+        varied = varying([entry.settings for entry in self.entries])
+        self.keys = list(dict.fromkeys([*NAMED, *(key for key in varied if key in own)]))
+        self.context = list(dict.fromkeys(["dataset", *(key for key in varied if key not in self.keys)]))
 
     def name(self, settings: Settings) -> str:
         words = [BRANCHES[settings["branch"]]]
         if generator := settings.get("generator"):
-            words[0] += " (none: the control)" if settings["generator.share"] == "0.0" else f" ({generator})"
+            words[0] += " (none: the control)" if settings.get("generator.share") == "0.0" else f" ({generator})"
         if threshold := settings.get("threshold"):
-            words[0] += ", auto" if threshold == "auto" else f" at {threshold}"
+            words[0] += f" at {threshold}" if is_score(threshold) else f", {threshold}"
         if rank := settings.get("lora.rank"):
             words = [] if settings["branch"] == "finetune" else words
             after = "after them" if words else "after fine-tuning"
@@ -37,15 +58,15 @@ class Methods:
         return ", ".join([*words, *spelled(settings, without(self.keys, NAMED))])
 
 
-def _in_effect(settings: Settings) -> Settings:
-    no_lora = settings["lora.rank"] == "0" or settings["branch"] == "zero_shot"
-    idle = (
-        *(OF_ROUNDS if settings["branch"] not in ("pseudo", "both") else ()),
-        *(OF_GENERATOR if settings["branch"] not in ("generative", "both") else ()),
-        *(OF_LORA if no_lora else ()),
-        *(["train.equal_steps"] if settings["branch"] == "zero_shot" else ()),
-    )
-    return {key: value for key, value in settings.items() if not key.startswith(idle)}
+def _is_of_a_method(key: str, config: Config) -> bool:
+    with_everything = config.changed({"branch.name": "both", "lora.rank": config.lora.rank or 1})
+    plain = config.as_plain_finetune.changed({"train.equal_steps": False})
+    return is_unused(key, plain, _planned) and not is_unused(key, with_everything, _planned)
+
+
+def is_score(threshold: str) -> bool:
+    """Whether this value of the setting `threshold` is a score of Algorithm 1, and not a labeller's name."""
+    return threshold[0].isdigit()
 
 
 def without(keys: Sequence[str], dropped: Sequence[str]) -> list[str]:

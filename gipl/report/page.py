@@ -6,15 +6,15 @@ from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from gipl.files import whole
+from gipl.files import atomic_write
 from gipl.report.cells import Summary
 from gipl.report.entries import Entry, Study
 from gipl.report.methods import spelled
 from gipl.report.plots import Chart
 from gipl.report.tables import Table, cells, text
-from gipl.runs.folder import LOG, PREVIEWS
-from gipl.runs.overview import tally
-from gipl.runs.summary import BASELINES
+from gipl.store.run_folder import LOG, PREVIEWS
+from gipl.tracking.overview import tally
+from gipl.tracking.summary import BASELINES
 
 PICTURE_BYTES = 50_000_000  # a browser still opens such a page at once
 CAPTIONS = {
@@ -88,5 +88,5 @@ def write_page(
         baselines=BASELINES,
         log=LOG,
     )
-    with whole(path) as draft:
+    with atomic_write(path) as draft:
         page.dump(str(draft), "utf-8", errors="backslashreplace")

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from gipl.data.fonts import drawable
-from gipl.files import whole
+from gipl.files import atomic_write
 from gipl.report.cells import Summary
 
 if TYPE_CHECKING:
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 COLOURS = ("#0072b2", "#d55e00", "#555555")  # told apart with any colour vision
 MARKERS, DASHES = "osD", ("--", ":")
-MOST_TICKS = 9
+MAX_TICKS = 9
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ def save_chart(chart: Chart, png: Path) -> None:
         for axes, panel in zip(figure.subplots(1, count, squeeze=False)[0], chart.panels, strict=True):
             axes.set(xscale="log", xlabel=chart.x_label, ylabel=panel.label)
             _draw(axes, panel)
-            if 0 < len(chart.ticks) <= MOST_TICKS:
+            if 0 < len(chart.ticks) <= MAX_TICKS:
                 axes.set_xticks(chart.ticks, [f"{tick:g}" for tick in chart.ticks])
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="lower center", ncols=3, frameon=False)
         for path in (png, png.with_suffix(".pdf")):
-            with whole(path) as draft:
+            with atomic_write(path) as draft:
                 figure.savefig(draft, dpi=130)
 
 

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from gipl.files import whole
+from gipl.files import atomic_write
 from gipl.report.tables import Table
 
 
@@ -14,5 +14,5 @@ def _as_text(value: str | float | None) -> str | float | None:
 
 def write_csv(table: Table, path: Path) -> None:
     header, rows = table.flat()
-    with whole(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
+    with atomic_write(path) as draft, draft.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
         csv.writer(file).writerows([map(_as_text, header), *(map(_as_text, row) for row in rows)])

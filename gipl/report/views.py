@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from gipl.report.cells import Quantity, difference, group_by, metric, summarise
 from gipl.report.entries import Entry
-from gipl.report.methods import OF_LORA, OF_ROUNDS, Methods, alike, spelled, without
+from gipl.report.methods import Methods, alike, is_score, spelled, without
 from gipl.report.plots import Chart, Level, Line, Panel
 from gipl.report.tables import Table, Value
 
@@ -73,12 +73,21 @@ def weight_charts(methods: Methods, score: str) -> Iterator[Chart]:
 def _threshold_rows(methods: Methods) -> Iterator[tuple[list[str], list[Entry], list[Entry]]]:
     """For each setting of all but the threshold that has two fixed ones: its words, plain fine-tunes and rounds."""
     rounds = [entry for entry in methods.entries if "threshold" in entry.settings]
-    plain = [e for e in methods.entries if not any(key.startswith((*OF_ROUNDS, *OF_LORA)) for key in e.settings)]
+    plain = [entry for entry in methods.entries if "lora.rank" not in entry.settings]
     finetunes = group_by((entry for entry in plain if entry.settings["branch"] == "finetune"), methods.context)
+    fixed = [entry for entry in rounds if is_score(entry.settings["threshold"])]
     keys = [*methods.context, *without(methods.keys, ["branch", "threshold"])]
-    for values, row in group_by(rounds, keys).items():
-        if len({entry.settings["threshold"] for entry in row} - {"auto"}) > 1:
-            yield spelled(row[0].settings, keys), finetunes.get(values[: len(methods.context)], []), row
+    auto = [entry for entry in rounds if entry.settings["threshold"] == "auto"]
+    auto_cells = group_by(auto, keys).values()
+    for values, row in group_by(fixed, keys).items():
+        if len({entry.settings["threshold"] for entry in row}) > 1:
+            # `auto` has settings that Algorithm 1 lacks. It is shown if only one variant of it agrees on the rest.
+            shared = [key for key in keys if key in row[0].settings or not key.startswith(("threshold.", "warmup."))]
+            rivals = [
+                cell for cell in auto_cells if spelled(cell[0].settings, shared) == spelled(row[0].settings, shared)
+            ]
+            beside = rivals[0] if len(rivals) == 1 else []
+            yield spelled(row[0].settings, keys), finetunes.get(values[: len(methods.context)], []), [*row, *beside]
 
 
 def threshold_table(methods: Methods, score: str) -> Iterator[Table]:

@@ -9,21 +9,21 @@ from submitit import JobEnvironment
 from submitit.core.utils import UncompletedJobError
 from submitit.helpers import Checkpointable
 
-from gipl import experiment
-from gipl.advice import plan_with_advice
+from gipl.config.plugins import importable
 from gipl.config.schema import Config
 from gipl.data.task import Tasks
 from gipl.errors import UserError
-from gipl.runs.folder import reason_for
-from gipl.runs.locks import claim
-from gipl.runs.plan import Plan
-from gipl.runs.status import Job, Status, heartbeat, our_job, write_status
-from gipl.runs.summary import show_result
+from gipl.execution.run import run
+from gipl.planning.plan import Plan, plan_run
 from gipl.stopping import Stopped, stopped_by
+from gipl.store.locks import lock_for
+from gipl.store.run_folder import reason_for
+from gipl.store.status import Job, Status, heartbeat, our_job, write_status
 from gipl.sweep.waves import to_compute
+from gipl.tracking.summary import show_result
 
 # Jobs are ordered so that they need not wait. Where one must, it holds its GPU idle for at most this many seconds.
-PATIENCE = 300
+TIMEOUT = 300
 
 
 class RunJob(Checkpointable):
@@ -32,13 +32,14 @@ class RunJob(Checkpointable):
     def __init__(self, plan: Plan) -> None:
         self.settings: dict[str, Any] = plan.config.settings()
         self.folder, self.stages = plan.folder, to_compute(plan)
+        self.import_path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100  # for the user's own classes
 
     def __call__(self) -> None:
         os.environ["HF_HUB_OFFLINE"] = "1"  # the weights were fetched at submission, and a firewall may never answer
         job = our_job(JobEnvironment().job_id, self.stages)
         requeue: Any = signal.getsignal(signal.SIGUSR2)  # submitit's own handler, which would not wait for a checkpoint
         try:
-            with stopped_by(signal.SIGUSR2, signal.SIGTERM), heartbeat([self.folder]):
+            with stopped_by(signal.SIGUSR2, signal.SIGTERM), heartbeat([self.folder]), importable(self.import_path):
                 self._run(job)
         except Stopped as stop:
             signal.signal(signal.SIGUSR2, signal.SIG_IGN)
@@ -54,11 +55,11 @@ class RunJob(Checkpointable):
 
     def _run(self, job: Job) -> None:
         config = Config.model_validate(self.settings)
-        plan = plan_with_advice(config, Tasks().load(config))
+        plan = plan_run(config, Tasks())
         if plan.folder != self.folder:
             raise UserError("Its data, its weights or gipl itself changed while it was queued. Submit it again.")
-        with claim(plan.folder, PATIENCE):
-            show_result(plan, experiment.run(plan, PATIENCE, job))
+        with lock_for(plan.folder, TIMEOUT):
+            show_result(plan, run(plan, TIMEOUT, job))
 
     def _fail(self, job: Job, reason: str) -> None:
         write_status(self.folder, Status(state="failed", error=reason, job=job))

@@ -7,14 +7,14 @@ import signal
 from collections import deque
 from collections.abc import Sequence
 
-from gipl import experiment
-from gipl.runs.folder import reason_for
-from gipl.runs.locks import Busy, claim
-from gipl.runs.plan import Plan
-from gipl.runs.status import Status, heartbeat, is_finished, statuses, this_process, write_status
-from gipl.runs.summary import show_result
+from gipl.execution.run import run
+from gipl.planning.plan import Plan
 from gipl.stopping import stopped_by
+from gipl.store.locks import Busy, lock_for
+from gipl.store.run_folder import reason_for
+from gipl.store.status import Status, heartbeat, is_finished, statuses, this_process, write_status
 from gipl.terminal import say
+from gipl.tracking.summary import show_result
 
 
 def run_here(runs: Sequence[Plan]) -> None:
@@ -24,14 +24,14 @@ def run_here(runs: Sequence[Plan]) -> None:
         if not status.active and status.state != "finished":
             write_status(folder, Status(state="queued", process=this_process()))
 
-    # A run that another command is doing goes to the back, so that two copies of a sweep share it out.
+    # A run that another command is doing goes to the back, so that two copies of a sweep split its runs between them.
     turns = deque((plan, 0.0) for plan in runs)
     with heartbeat(waiting), stopped_by(signal.SIGTERM):
         while turns:
-            plan, patience = turns.popleft()
+            plan, timeout = turns.popleft()
             try:
-                with claim(plan.folder, patience):
-                    show_result(plan, experiment.run(plan, math.inf))
+                with lock_for(plan.folder, timeout):
+                    show_result(plan, run(plan, math.inf))
             except Busy:
                 turns.append((plan, math.inf))
             except Exception as error:

@@ -3,19 +3,18 @@
 import itertools
 import shlex
 import shutil
-import sys
 import time
 from collections.abc import Iterator, Sequence
 
-from gipl.config.home import HOME, PACKAGE
 from gipl.config.launcher import Slurm
+from gipl.config.paths import HOME, PACKAGE
 from gipl.errors import UserError
-from gipl.runs.locks import claim
-from gipl.runs.overview import JOBS, tally
-from gipl.runs.plan import Plan
-from gipl.runs.status import STATUS, Status, our_job, stated, statuses, write_status
+from gipl.planning.plan import Plan
+from gipl.store.locks import lock_for
+from gipl.store.status import STATUS, Status, our_job, reported_status, statuses, write_status
 from gipl.sweep.waves import to_compute, waves
 from gipl.terminal import command, counted, say
+from gipl.tracking.overview import JOBS, tally
 
 LONGEST_ARRAY = 1000  # SLURM's default limit
 LONGEST_PAUSE = 30  # seconds between two questions to SLURM
@@ -23,7 +22,7 @@ LONGEST_PAUSE = 30  # seconds between two questions to SLURM
 
 def check_slurm(runs: Sequence[Plan], slurm: Slurm, dry_run: bool) -> None:
     for plan in runs:
-        slurm.gpus(plan.config.train)
+        slurm.gpus(plan.gpus)
         output = str(plan.folder.parent.resolve())
         if any(character in "%\\'\"" or not character.isprintable() for character in output):
             raise UserError(
@@ -37,7 +36,7 @@ def check_slurm(runs: Sequence[Plan], slurm: Slurm, dry_run: bool) -> None:
 def submit(runs: Sequence[Plan], slurm: Slurm) -> None:
     """Queue everything now, so that the sweep does not depend on this process."""
     for output in dict.fromkeys(plan.folder.parent for plan in runs):
-        with claim(output / JOBS, 60):
+        with lock_for(output / JOBS, 60):
             found = statuses(path.parent for path in output.glob(f"*/{STATUS}"))
             taken = {folder for folder, status in found.items() if status.active or status.state == "finished"}
             new = [plan for plan in runs if plan.folder.parent == output and plan.folder not in taken]
@@ -56,8 +55,8 @@ def _arrays(runs: Sequence[Plan]) -> Iterator[list[Plan]]:
             yield from (alike[start : start + LONGEST_ARRAY] for start in range(0, len(alike), LONGEST_ARRAY))
 
 
-def _needs(plan: Plan) -> tuple[int, bool]:
-    return plan.config.train.devices, plan.config.train.device == "cpu"
+def _needs(plan: Plan) -> tuple[int, int]:
+    return plan.resources.devices, plan.gpus
 
 
 def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> str:
@@ -66,7 +65,7 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
 
     from gipl.sweep.job import RunJob
 
-    train = runs[0].config.train
+    cpus = slurm.cpus_per_task or 2 * runs[0].resources.devices
     from_checkout = f"export PYTHONPATH={shlex.quote(str(HOME))}${{PYTHONPATH:+:$PYTHONPATH}}"
     executor = SlurmExecutor(runs[0].folder.parent / JOBS, max_num_timeout=slurm.max_num_timeout)
     executor.update_parameters(
@@ -75,19 +74,19 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
         time=slurm.timeout_min,
         mem=f"{round(slurm.mem_gb * 1024)}M",
         ntasks_per_node=1,  # it starts the processes for its other GPUs itself
-        cpus_per_task=slurm.cpus_per_task or 2 * train.devices,
-        gpus_per_node=slurm.gpus(train) or None,
+        cpus_per_task=cpus,
+        gpus_per_node=slurm.gpus(runs[0].gpus) or None,
         array_parallelism=slurm.array_parallelism,
         signal_delay_s=min(slurm.signal_delay_s, slurm.timeout_min * 15),
         dependency=f"afterany:{':'.join(after)}" if after else None,  # a run whose stage failed tries it itself
         stderr_to_stdout=True,
         wckey=None,
         # Some versions of srun do not inherit this from the job.
-        srun_args=[f"--cpus-per-task={slurm.cpus_per_task or 2 * train.devices}"],
+        srun_args=[f"--cpus-per-task={cpus}"],
         setup=[*([] if HOME == PACKAGE else [from_checkout]), *slurm.setup],
         additional_parameters={"requeue": True, **slurm.additional_parameters},
     )
-    before, tasks = [stated(plan.folder) for plan in runs], [RunJob(plan) for plan in runs]
+    before, tasks = [reported_status(plan.folder) for plan in runs], [RunJob(plan) for plan in runs]
     try:
         jobs = executor.submit_array(tasks)
     except FailedJobError as error:
@@ -97,7 +96,7 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
             "Jobs that it accepted stay queued, and are not submitted twice."
         ) from error
     for task, job, status in zip(tasks, jobs, before, strict=True):
-        if stated(task.folder) == status:  # or the job has started already
+        if reported_status(task.folder) == status:  # or the job has started already
             write_status(task.folder, Status(state="queued", job=our_job(job.job_id, task.stages)))
     number = jobs[0].job_id.partition("_")[0]
     say(f"Submitted {counted(len(jobs), 'run')} as job {number}" + (f", after {', '.join(after)}." if after else "."))
@@ -122,5 +121,5 @@ def watch(runs: Sequence[Plan], wait: bool) -> bool:
             found = statuses(found)
         except KeyboardInterrupt:
             say("No longer watching. The jobs go on.")
-            sys.exit(130)
+            raise
     return True

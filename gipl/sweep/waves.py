@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from gipl.runs.plan import Plan
+from gipl.planning.plan import Plan
 
 
 def to_compute(plan: Plan) -> list[str]:

@@ -1,1 +1,1 @@
-"""One `Trainer.fit`: its data, its trainable weights and its saved model."""
+"""One `Trainer.fit`: its data, its optimiser, its callbacks and its processes."""

@@ -10,36 +10,36 @@ from torch import Tensor
 from torchvision.ops import box_area
 from torchvision.transforms.v2.functional import pil_to_tensor, resize, to_pil_image
 
-from gipl.config.schema import Augment
-from gipl.detectors.tensors import Example
+from gipl.config.method import Augment
+from gipl.nn.tensors import Example
 
 GREY = 114
-ENOUGH = 0.5  # the share of an object that must be left to teach it; a smaller part is left out of the loss
+MIN_VISIBLE = 0.5  # the share of an object that must stay visible; a smaller part becomes an ignored region
 COLOUR_SHIFTS = (7, 30, 30)  # the most that hue, saturation and value move, out of 256
 SMALLEST = 0.6  # a crop's side or a shrunk image's, as a share of the whole
 
 Area = tuple[int, int, int, int]
 
 
-def augmented(example: Example, another: Callable[[], Example], shares: Augment, dice: np.random.Generator) -> Example:
+def augmented(example: Example, another: Callable[[], Example], shares: Augment, rng: np.random.Generator) -> Example:
     """`another` gives the images to combine it with."""
     _, height, width = example.pixels.shape
     whole = (0, 0, width, height)
 
     def anywhere(source: Example, scale: float) -> Example:
         spare = np.array([width, height]) - scale * _fitted(source, width, height)
-        return _placed(source, scale, spare * dice.random(2), whole, example)
+        return _placed(source, scale, spare * rng.random(2), whole, example)
 
-    if dice.random() < shares.mosaic:
-        example = _mosaic([example, another(), another(), another()], dice)
-    if dice.random() < shares.colour:
-        example = replace(example, pixels=_jittered(example.pixels, dice))
-    if dice.random() < shares.mixup:
-        other = anywhere(another(), dice.uniform(0.5, 1.5))
+    if rng.random() < shares.mosaic:
+        example = _mosaic([example, another(), another(), another()], rng)
+    if rng.random() < shares.colour:
+        example = replace(example, pixels=_jittered(example.pixels, rng))
+    if rng.random() < shares.mixup:
+        other = anywhere(another(), rng.uniform(0.5, 1.5))
         example = _together([example, other], ((example.pixels.short() + other.pixels) // 2).byte())
     # As one change of scale, so that a crop is not blown up only to be shrunk.
-    scale = 1 / dice.uniform(SMALLEST, 1) if dice.random() < shares.crop else 1.0
-    scale *= dice.uniform(SMALLEST, 1) if dice.random() < shares.shrink else 1.0
+    scale = 1 / rng.uniform(SMALLEST, 1) if rng.random() < shares.crop else 1.0
+    scale *= rng.uniform(SMALLEST, 1) if rng.random() < shares.shrink else 1.0
     return example if scale == 1 else anywhere(example, scale)
 
 
@@ -64,8 +64,8 @@ def _placed(source: Example, scale: float, corner: np.ndarray, area: Area, like:
     moved = torch.cat([source.boxes, source.ignored]) * relative(size) + relative(corner)
     cut = moved.clamp(relative(start), relative(end))
     share = box_area(cut) / box_area(moved)
-    taught = (share >= ENOUGH) & (torch.arange(len(cut)) < len(source.boxes))
-    return Example(pixels, cut[taught], source.labels[taught[: len(source.boxes)]], cut[~taught & (share > 0)])
+    is_object = (share >= MIN_VISIBLE) & (torch.arange(len(cut)) < len(source.boxes))
+    return Example(pixels, cut[is_object], source.labels[is_object[: len(source.boxes)]], cut[~is_object & (share > 0)])
 
 
 def _together(parts: Sequence[Example], pixels: Tensor) -> Example:
@@ -74,10 +74,10 @@ def _together(parts: Sequence[Example], pixels: Tensor) -> Example:
     return Example(pixels, boxes, labels, ignored)
 
 
-def _mosaic(four: Sequence[Example], dice: np.random.Generator) -> Example:
+def _mosaic(four: Sequence[Example], rng: np.random.Generator) -> Example:
     """At half size, around a point near the middle."""
     _, height, width = four[0].pixels.shape
-    x, y = (int(side * dice.uniform(0.25, 0.75)) for side in (width, height))
+    x, y = (int(side * rng.uniform(0.25, 0.75)) for side in (width, height))
     areas = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]
     pixels, parts = four[0].pixels.clone(), []
     for source, area, before in zip(four, areas, ((1, 1), (0, 1), (1, 0), (0, 0)), strict=True):
@@ -87,9 +87,9 @@ def _mosaic(four: Sequence[Example], dice: np.random.Generator) -> Example:
     return _together(parts, pixels)
 
 
-def _jittered(pixels: Tensor, dice: np.random.Generator) -> Tensor:
+def _jittered(pixels: Tensor, rng: np.random.Generator) -> Tensor:
     """Each of hue, saturation and value moves half the time."""
-    shifts = (dice.uniform(-1, 1, 3) * COLOUR_SHIFTS * dice.integers(2, size=3)).round().astype(int)
+    shifts = (rng.uniform(-1, 1, 3) * COLOUR_SHIFTS * rng.integers(2, size=3)).round().astype(int)
     hue, *others = np.arange(256) + shifts[:, None]
     table = np.concatenate([hue % 256, *others]).clip(0, 255).tolist()
     picture: PIL.Image.Image = to_pil_image(pixels)

@@ -8,55 +8,57 @@ from pytorch_lightning import LightningDataModule
 from torch.utils.data import DataLoader, Dataset, Subset
 
 from gipl.data.records import Image, Images
-from gipl.detectors.tensors import Example, corners_of, labels_of
-from gipl.detectors.views import View, Viewer, views_of
-from gipl.runs.specs import Recipe
+from gipl.inference.views import Predictor, View
+from gipl.nn.tensors import Example, corners_of, labels_of
 from gipl.training.augment import augmented
+from gipl.training.process_group import Rank
+from gipl.training.recipe import Recipe
 from gipl.training.state import StageState
-from gipl.training.team import Rank
 
 
 class Examples(Dataset[Example]):
-    def __init__(self, shown: list[tuple[Image, View]], viewer: Viewer, recipe: Recipe, seeds: list[int]) -> None:
-        self.shown, self.viewer, self.recipe, self.seeds = shown, viewer, recipe, seeds
+    def __init__(self, shown: list[tuple[Image, View]], predictor: Predictor, recipe: Recipe, seeds: list[int]) -> None:
+        self.shown, self.predictor, self.recipe, self.seeds = shown, predictor, recipe, seeds
 
     def __len__(self) -> int:
         return len(self.shown)
 
     def __getitem__(self, index: int) -> Example:
-        dice = np.random.default_rng([*self.seeds, index + 1])
+        rng = np.random.default_rng([*self.seeds, index + 1])
         recipe, plain = self.recipe, self._plain(index)
-        example = augmented(plain, lambda: self._plain(int(dice.integers(len(self)))), recipe.augment, dice)
-        return replace(example, unknown=recipe.unknown)
+        example = augmented(plain, lambda: self._plain(int(rng.integers(len(self)))), recipe.augment, rng)
+        return replace(example, ignore_top=recipe.ignore_top)
 
     def _plain(self, index: int) -> Example:
         image, view = self.shown[index]
         size = torch.tensor([image.width, image.height] * 2)
         return Example(
-            pixels=self.viewer.pixels(image, view),
+            pixels=self.predictor.pixels(image, view),
             boxes=view.boxes(corners_of(image.objects) / size),
             labels=labels_of(image.objects),
             ignored=view.boxes(corners_of(image.ignored) / size),
         )
 
 
-def _shuffled(images: Images, count: int, dice: np.random.Generator) -> list[Image]:
-    taught = [image for image in images if image.objects]  # nobody has said that the others are empty
-    return [taught[index] for _ in range(0, count, len(taught) or 1) for index in dice.permutation(len(taught))][:count]
+def _shuffled(images: Images, count: int, rng: np.random.Generator) -> list[Image]:
+    labelled = [image for image in images if image.objects]  # the others may hold unlabelled objects
+    return [labelled[index] for _ in range(0, count, len(labelled) or 1) for index in rng.permutation(len(labelled))][
+        :count
+    ]
 
 
 class SupportData(LightningDataModule):
     """Set `images` or `generated` between epochs to train on new labels."""
 
     def __init__(
-        self, images: Images, viewer: Viewer, recipe: Recipe, seed: int, state: StageState, rank: Rank
+        self, images: Images, predictor: Predictor, recipe: Recipe, seed: int, state: StageState, rank: Rank
     ) -> None:
         super().__init__()
-        self.images, self.viewer, self.recipe, self.seed = images, viewer, recipe, seed
+        self.images, self.predictor, self.recipe, self.seed = images, predictor, recipe, seed
         self.state, self.rank = state, rank
         self.generated: Images = ()
         self.share = 0.0  # of the generated images in the batches
-        self.views = views_of(recipe.flips)
+        self.detector, self.views = predictor.runner.detector, predictor.views
 
     def train_dataloader(self) -> DataLoader[Example]:
         """Shuffled passes over the images, in an order and with changes that depend on the seed and the epoch alone.
@@ -64,16 +66,16 @@ class SupportData(LightningDataModule):
         It leaves out the steps that have been taken, and of each batch the images that other processes take.
         """
         epoch, taken = divmod(self.state.step, self.recipe.steps)
-        dice = np.random.default_rng([self.seed, epoch])
+        rng = np.random.default_rng([self.seed, epoch])
         needed = self.recipe.steps * self.recipe.batch_size
         is_generated = np.diff(np.floor(np.arange(needed + 1) * self.share)) > 0  # evenly spread
-        real = iter(_shuffled(self.images, int((~is_generated).sum()), dice))
-        generated = iter(_shuffled(self.generated, int(is_generated.sum()), dice))
-        views = dice.integers(len(self.views), size=needed)
+        real = iter(_shuffled(self.images, int((~is_generated).sum()), rng))
+        generated = iter(_shuffled(self.generated, int(is_generated.sum()), rng))
+        views = rng.integers(len(self.views), size=needed)
         shown = [
             (next(generated if made else real), self.views[view])
             for made, view in zip(is_generated, views, strict=True)
         ]
         ours = range(taken * self.recipe.batch_size + self.rank.index, needed, self.rank.size)
-        examples = Subset(Examples(shown, self.viewer, self.recipe, [self.seed, epoch]), ours)
+        examples = Subset(Examples(shown, self.predictor, self.recipe, [self.seed, epoch]), ours)
         return DataLoader(examples, self.recipe.batch_size // self.rank.size // self.recipe.accumulate, collate_fn=list)

@@ -1,21 +1,26 @@
 """One `Trainer.fit`, with the settings that its rounds need."""
 
+import signal
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from statistics import fmean
 from typing import Any
 
 from pytorch_lightning import Callback, LightningModule, Trainer
+from pytorch_lightning.callbacks import Checkpoint, ProgressBar
+from pytorch_lightning.loggers import Logger
 from pytorch_lightning.plugins.environments import LightningEnvironment
 from pytorch_lightning.strategies import DDPStrategy
-from pytorch_lightning.utilities.exceptions import SIGTERMException
+from pytorch_lightning.utilities.exceptions import MisconfigurationException, SIGTERMException
 
-from gipl.detectors.base import Detector
-from gipl.runs.curves import Watcher
+from gipl.errors import UserError, first_line
+from gipl.stopping import Stopped
+from gipl.store.curves import Watcher
 from gipl.terminal import progress
+from gipl.training.adapter_check import AdapterCheck
 from gipl.training.datamodule import SupportData
-from gipl.training.lora import AdapterCheck
-from gipl.training.team import Rank
+from gipl.training.module import DetectorModule
+from gipl.training.process_group import Rank
 
 
 class Steps(Callback):
@@ -49,7 +54,7 @@ class Steps(Callback):
         self.bar.__exit__(type(exception), exception, None)
 
 
-class TeamEnvironment(LightningEnvironment):
+class ExistingProcesses(LightningEnvironment):
     """Tells Lightning that the processes exist already, whatever a scheduler's variables say."""
 
     def __init__(self, rank: Rank) -> None:
@@ -67,31 +72,42 @@ class TeamEnvironment(LightningEnvironment):
         return 0
 
 
-def fit(detector: Detector, data: SupportData, titles: Sequence[str], watch: Watcher, *callbacks: Callback) -> None:
+def fit(
+    data: SupportData, titles: Sequence[str], watch: Watcher, callbacks: Sequence[Callback], loggers: Sequence[Logger]
+) -> None:
     """Train for one epoch per title, from the step that `data.state` has reached."""
-    detector.prepare_to_train(data.recipe, data.state.step)
+    runner, recipe = data.predictor.runner, data.recipe
+    users = [callback.build(Callback) for callback in recipe.callbacks]
     # The buffers never change, and a detector may hold layers that its loss does not use.
     ddp = DDPStrategy(broadcast_buffers=False, find_unused_parameters=True)
-    trainer = Trainer(
-        accelerator=detector.hardware.device,
-        devices=data.rank.size,
-        strategy=ddp if data.rank.size > 1 else "auto",
-        plugins=[TeamEnvironment(data.rank)],
-        use_distributed_sampler=False,
-        accumulate_grad_batches=data.recipe.accumulate,
-        max_epochs=len(titles) - data.state.step // data.recipe.steps,
-        reload_dataloaders_every_n_epochs=1,  # or a round would train on the labels of the one before
-        callbacks=[Steps(data, titles, watch), AdapterCheck(), *callbacks],
-        logger=False,
-        enable_checkpointing=False,
-        enable_progress_bar=False,
-        enable_model_summary=False,
-    )
     try:
-        trainer.fit(detector, datamodule=data)
+        trainer = Trainer(
+            accelerator=runner.hardware.device,
+            devices=data.rank.size,
+            strategy=ddp if data.rank.size > 1 else "auto",
+            plugins=[ExistingProcesses(data.rank)],
+            use_distributed_sampler=False,
+            accumulate_grad_batches=recipe.accumulate,
+            max_epochs=len(titles) - data.state.step // recipe.steps,
+            reload_dataloaders_every_n_epochs=1,  # or a round would train on the labels of the one before
+            callbacks=[Steps(data, titles, watch), AdapterCheck(), *callbacks, *users],
+            logger=loggers or False,
+            log_every_n_steps=1,
+            enable_checkpointing=any(isinstance(callback, Checkpoint) for callback in users),
+            enable_progress_bar=any(isinstance(callback, ProgressBar) for callback in users),
+            enable_model_summary=False,
+        )
+        trainer.fit(DetectorModule(runner, recipe, data.state.step), datamodule=data)
+    except MisconfigurationException as error:
+        raise UserError(f"Lightning refused a callback, logger or schedule: {first_line(error)}") from error
     except SIGTERMException:
-        raise SystemExit(143) from None  # Lightning would leave with 0, as if the run had finished
+        raise Stopped(signal.SIGTERM) from None  # Lightning would exit with 0, as if the run had finished
     except SystemExit:
         if trainer.interrupted:  # Lightning turns Ctrl-C into a plain exit
             raise KeyboardInterrupt from None
         raise
+    if data.state.step < len(titles) * recipe.steps:
+        raise UserError(
+            f"A callback stopped the stage after step {data.state.step}, but a stage must take all its steps. "
+            "Use train.steps for a shorter one, or select.split to keep its best checkpoint."
+        )

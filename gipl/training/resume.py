@@ -7,16 +7,17 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
-from torch.optim.lr_scheduler import LambdaLR
 
-from gipl.stopping import STOPS
+from gipl.stopping import STOPS, set_handler
 from gipl.training.datamodule import SupportData
+
+NUMBER = "number:"  # marks optimiser state that is a plain number
 
 
 class Resume(Callback):
@@ -28,25 +29,28 @@ class Resume(Callback):
         self.handlers = {number: signal.getsignal(number) for number in STOPS}  # before Lightning adds its own
         self.held: int | None = None
 
+    @staticmethod
+    def of(trainer: Any) -> "Resume":
+        return next(callback for callback in trainer.callbacks if isinstance(callback, Resume))
+
     def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         resumed = self.data.state.resumed
         if not resumed:
             return
         optimizer, taken = trainer.optimizers[0], self.data.state.step % self.data.recipe.steps
-        moments: dict[int, dict[str, Tensor]] = {}
+        moments: dict[int, dict[str, Any]] = {}
         for key, tensor in resumed.items():
             kind, _, name = key.partition("/")
             if kind == "weights":
                 pl_module.get_parameter(name).data.copy_(tensor)
             else:
-                moments.setdefault(int(name), {})[kind] = tensor
+                value = tensor.item() if kind.startswith(NUMBER) else tensor
+                moments.setdefault(int(name), {})[kind.removeprefix(NUMBER)] = value
         resumed.clear()
         if taken:  # a new round starts its optimiser afresh
             optimizer.load_state_dict({**optimizer.state_dict(), "state": moments})
-            schedule = cast(LambdaLR, trainer.lr_scheduler_configs[0].scheduler)
-            schedule.last_epoch = taken
-            for group, rate, factor in zip(optimizer.param_groups, schedule.base_lrs, schedule.lr_lambdas, strict=True):
-                group["lr"] = rate * factor(taken)
+            for _ in range(taken):
+                trainer.lr_scheduler_configs[0].scheduler.step()  # type: ignore[call-arg]
 
     def on_train_epoch_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._hold_signals()
@@ -85,20 +89,24 @@ class Resume(Callback):
         parameters = trainer.lightning_module.named_parameters()
         learned = {f"weights/{name}": parameter.data for name, parameter in parameters if parameter.requires_grad}
         for index, moments in trainer.optimizers[0].state_dict()["state"].items():
-            learned.update({f"{kind}/{index}": tensor for kind, tensor in moments.items()})
+            for kind, value in moments.items():
+                if isinstance(value, Tensor):
+                    learned[f"{kind}/{index}"] = value
+                elif isinstance(value, int | float):
+                    learned[f"{NUMBER}{kind}/{index}"] = torch.as_tensor(np.array(value))
         self.save(learned)
         self.saved_at = time.monotonic()
 
     def _hold_signals(self) -> None:
         for number in STOPS:
-            signal.signal(number, self._hold)
+            set_handler(number, self._hold)
 
     def _hold(self, number: int, _: object) -> None:
         self.held = self.held or number
-        signal.signal(signal.SIGINT, self.handlers[signal.SIGINT])  # a second Ctrl-C does not wait for the step
+        set_handler(signal.SIGINT, self.handlers[signal.SIGINT])  # a second Ctrl-C does not wait for the step
 
     def _release(self) -> None:
         for number, handler in self.handlers.items():
-            signal.signal(number, handler)
+            set_handler(number, handler)
         if self.held:
             signal.raise_signal(self.held)

@@ -8,10 +8,10 @@ import torch
 from pydantic import TypeAdapter
 from torch import Tensor
 
-from gipl.detectors.tensor_files import Damaged, read_tensors, write_tensors
-from gipl.detectors.tensors import Candidates
-from gipl.runs.curves import Point
-from gipl.runs.labels import Labels
+from gipl.nn.tensor_files import Damaged, read_tensors, write_tensors
+from gipl.nn.tensors import Candidates
+from gipl.store.curves import Point
+from gipl.store.labels import Labels
 from gipl.terminal import say
 
 _HEADER = TypeAdapter(tuple[list[Point], list[Labels], list[str | None], dict[int, float]])
@@ -21,9 +21,9 @@ _HEADER = TypeAdapter(tuple[list[Point], list[Labels], list[str | None], dict[in
 class StageState:
     curve: list[Point] = field(default_factory=list)  # one for each step taken
     labels: list[Labels] = field(default_factory=list)  # of each round begun
-    anchors: list[Candidates] = field(default_factory=list)  # what the labeller remembers of the first round
-    verdicts: list[str | None] = field(default_factory=list)  # why each generated image is rejected, if it is
-    judged: dict[int, float] = field(default_factory=dict)  # the score of each step that may be kept
+    memory: list[Candidates] = field(default_factory=list)  # see `Round.memory`
+    rejections: list[str | None] = field(default_factory=list)  # why each generated image is rejected, if it is
+    step_scores: dict[int, float] = field(default_factory=dict)  # the score of each step that may be kept
     best: dict[str, Tensor] = field(default_factory=dict)  # the weights of the best of those
     resumed: dict[str, Tensor] = field(default_factory=dict)  # weights and optimiser state, until they are in place
 
@@ -33,14 +33,14 @@ class StageState:
 
     @property
     def best_step(self) -> int:
-        return max(self.judged, key=lambda step: (self.judged[step], step), default=self.step)
+        return max(self.step_scores, key=lambda step: (self.step_scores[step], step), default=self.step)
 
 
 def write_checkpoint(path: Path, state: StageState, learned: dict[str, Tensor]) -> None:
     tensors = {**learned, **{f"best/{name}": tensor for name, tensor in state.best.items()}}
-    header = _HEADER.dump_json((state.curve, state.labels, state.verdicts, state.judged)).decode()
-    for index, anchor in enumerate(state.anchors):
-        tensors[f"boxes/{index}"], tensors[f"scores/{index}"] = anchor.boxes, anchor.scores
+    header = _HEADER.dump_json((state.curve, state.labels, state.rejections, state.step_scores)).decode()
+    for index, kept in enumerate(state.memory):
+        tensors[f"boxes/{index}"], tensors[f"scores/{index}"] = kept.boxes, kept.scores
     tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     with suppress(FileNotFoundError):  # a process that finishes the stage first removes drafts
         write_tensors(path, tensors, header)
@@ -55,9 +55,9 @@ def read_checkpoint(path: Path) -> StageState:
     except Damaged:
         say(f"The checkpoint {path} is damaged, so its stage starts again.", "yellow")
         return StageState()
-    curve, labels, verdicts, judged = _HEADER.validate_json(header)
-    anchors: list[Candidates] = []
-    while (boxes := tensors.pop(f"boxes/{len(anchors)}", None)) is not None:
-        anchors.append(Candidates(boxes, tensors.pop(f"scores/{len(anchors)}"), torch.empty(len(boxes), 0)))
+    curve, labels, rejections, step_scores = _HEADER.validate_json(header)
+    memory: list[Candidates] = []
+    while (boxes := tensors.pop(f"boxes/{len(memory)}", None)) is not None:
+        memory.append(Candidates(boxes, tensors.pop(f"scores/{len(memory)}"), torch.empty(len(boxes), 0)))
     best = {name.removeprefix("best/"): tensors.pop(name) for name in list(tensors) if name.startswith("best/")}
-    return StageState(curve, labels, anchors, verdicts, judged, best, tensors)
+    return StageState(curve, labels, memory, rejections, step_scores, best, tensors)

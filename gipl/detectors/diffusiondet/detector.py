@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import islice
-from typing import ClassVar
 
 import PIL.Image
 import torch
@@ -12,37 +11,38 @@ from torchvision.transforms.v2.functional import normalize
 from transformers.initialization import no_init_weights
 
 from gipl.detectors.base import Detector
-from gipl.detectors.checkpoints import read_tensors
 from gipl.detectors.diffusiondet.diffusion import Draw, Guess, noisy_boxes, sample
 from gipl.detectors.diffusiondet.matching import match
 from gipl.detectors.diffusiondet.network import OFFICIAL, TORCHVISION, TRANSFORMERS, Network, Size
-from gipl.detectors.hardware import Hardware
-from gipl.detectors.limits import pooled_steps
-from gipl.detectors.pretrained import read_checkpoint
-from gipl.detectors.set_loss import over_layers, set_loss
-from gipl.detectors.sizes import MEAN, STD, extent, padded, scale_for
-from gipl.detectors.tensors import Candidates, Example
 from gipl.errors import UserError
-from gipl.runs.specs import ModelSpec
-from gipl.runs.weights import Pretrained
+from gipl.hub.limits import pooled_steps
+from gipl.hub.specs import ModelSpec
+from gipl.hub.weights import Pretrained
+from gipl.nn.checkpoints import read_tensors
+from gipl.nn.pretrained import read_checkpoint
+from gipl.nn.set_loss import over_layers, set_loss
+from gipl.nn.sizes import MEAN, STD, extent, padded, scale_for
+from gipl.nn.tensors import Candidates, Example
 
 RESNET = tuple(f"net.resnet.layer{number}." for number in (2, 3, 4))  # the stem and the first stage never train
 stage_loss = partial(set_loss, matcher=match, l1_of="xyxy")
 
 
 class DiffusionDet(Detector):
-    groups: ClassVar = {"backbone": RESNET, "head": ("net.pyramid.", "net.head."), "classes": ("net.class_layers.",)}
+    groups = {"backbone": RESNET, "head": ("net.pyramid.", "net.head."), "classes": ("net.class_layers.",)}
     lora_layers = ".*"
     blocks = r"net\.(resnet\.layer\d|head\.stages)\.\d+"
     resampling = PIL.Image.Resampling.BILINEAR
     size = Size()
 
-    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
-        super().__init__(spec, base, hardware)
+    def __init__(
+        self, spec: ModelSpec, base: Pretrained, proposals: int, sampling_steps: int, pool_last_step: bool
+    ) -> None:
+        super().__init__(spec, base)
         if spec.prompts:
             raise UserError("DiffusionDet is closed-set and reads no prompts. Leave detector.prompt null.")
-        self.proposals = spec.options["proposals"]
-        self.candidate_count = self.proposals * pooled_steps(spec)
+        self.proposals, self.sampling_steps = proposals, sampling_steps
+        self.pooled_steps = pooled_steps(sampling_steps, pool_last_step)
         self.net = self._network()
 
     def _network(self) -> Network:
@@ -55,48 +55,56 @@ class DiffusionDet(Detector):
         return net
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        scale = scale_for(width, height, self.spec.image_size)
+        scale = scale_for(width, height, self.image_size)
         return max(1, int(width * scale + 0.5)), max(1, int(height * scale + 0.5))
 
-    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
-        """The sum over the stages, each of which is taught to give the answer."""
-        images = [example.pixels for example in batch]
+    def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
+        """Every image starts from the same noise, so it gets the same boxes whatever came before it."""
+        generators = [torch.Generator().manual_seed(0) for _ in features]
+        return self.denoise(list(features), [partial(_noise, generator) for generator in generators])
+
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
+        """The sum over the head's stages."""
+        images = [pixels[0] for pixels in features]
         boxes, times = zip(*(noisy_boxes(example.boxes, self.proposals) for example in batch), strict=True)
-        stages = self(images, self.maps(images), torch.stack(boxes), times)
+        stages = self.refine(images, self.maps(images), torch.stack(boxes), times)
         return over_layers([stage_loss(stage.logits, stage.boxes, batch) for stage in stages], torch.sum)
 
-    def propose(self, pixels: Tensor) -> Candidates:
-        dice = torch.Generator().manual_seed(0)  # so an image gets the same boxes, whatever came before it
-        return self.propose_all([pixels], [lambda rows: torch.randn(rows, 4, generator=dice)])[0]
-
-    def propose_all(self, images: Sequence[Tensor], draws: Sequence[Draw]) -> list[Candidates]:
-        """Each step reports as many of its best box-class pairs as there are proposals."""
-        maps, count = self.maps(images), self.spec.options["sampling_steps"]
-        steps = sample(lambda at, time: self(images, maps, at, [time])[-1], draws, self.proposals, count)
-        guesses = [guess for _, guess in islice(steps, pooled_steps(self.spec))]
+    def denoise(self, images: Sequence[Tensor], draws: Sequence[Draw]) -> Candidates:
+        """Each sampling step reports as many of its best box-class pairs as there are proposals."""
+        maps = self.maps(images)
+        steps = sample(
+            lambda at, time: self.refine(images, maps, at, [time])[-1], draws, self.proposals, self.sampling_steps
+        )
+        guesses = [guess for _, guess in islice(steps, self.pooled_steps)]
         boxes, logits, features = (torch.stack(part, dim=1) for part in zip(*guesses, strict=True))
         best = logits.flatten(2).topk(self.proposals).indices
         reported = torch.zeros_like(logits, dtype=torch.bool).flatten(2).scatter_(2, best, True).view_as(logits)
         parts = (boxes, logits.sigmoid(), nn.functional.normalize(features, dim=-1), reported, boxes)
-        return [Candidates(*(part[index].flatten(0, 1) for part in parts)) for index in range(len(images))]
+        return Candidates(*(part.flatten(1, 2) for part in parts))
 
     def maps(self, images: Sequence[Tensor]) -> list[Tensor]:
-        with self.hardware.autocast():
-            return self.net.maps(padded([normalize(pixels.to(self.device) / 255, MEAN, STD) for pixels in images]))
+        with self.autocast():
+            return self.net.maps(padded([normalize(pixels, MEAN, STD) for pixels in images]))
 
-    def forward(self, images: Sequence[Tensor], maps: list[Tensor], boxes: Tensor, times: Sequence[int]) -> list[Guess]:
-        """What each stage makes of these boxes, which are fractions of their images."""
-        sizes = torch.stack([extent(pixels) for pixels in images])[:, None].to(self.device)
-        with self.hardware.autocast():
-            refined = self.net.head(maps, boxes.to(self.device) * sizes, torch.tensor(times, device=self.device))
+    def refine(self, images: Sequence[Tensor], maps: list[Tensor], boxes: Tensor, times: Sequence[int]) -> list[Guess]:
+        """The output of each stage of the head for these boxes, which are fractions of their images."""
+        device = maps[0].device
+        sizes = torch.stack([extent((pixels.shape[1], pixels.shape[2])) for pixels in images])[:, None].to(device)
+        with self.autocast():
+            refined = self.net.head(maps, boxes.to(device) * sizes, torch.tensor(times, device=device))
         stages = zip(self.net.class_layers, *refined, strict=True)
         return [Guess(boxes / sizes, layer(features), features) for layer, features, boxes in stages]
+
+
+def _noise(generator: torch.Generator, rows: int) -> Tensor:
+    return torch.randn(rows, 4, generator=generator)
 
 
 class FromImageNet(DiffusionDet):
     """Only the ResNet is pretrained. All the rest is new, and so always trains."""
 
-    groups: ClassVar = {"backbone": RESNET, "classes": ("net.pyramid.", "net.head.", "net.class_layers.")}
+    groups = {"backbone": RESNET, "classes": ("net.pyramid.", "net.head.", "net.class_layers.")}
 
     def _network(self) -> Network:
         path, net = self.base.path, Network(self.size, len(self.spec.classes))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torchvision.ops import box_convert
 
 TIMES = 1000
-SURE = 0.5  # between steps, a box whose best score is no higher starts again from noise
+RENEW_BELOW = 0.5  # between steps, a box whose best score is no higher starts again from noise
 
 Draw = Callable[[int], Tensor]  # that many rows of four numbers from N(0, 1)
 
@@ -66,9 +66,9 @@ def sample(
         noise = (state - math.sqrt(now) * clean) / math.sqrt(1 - now)
         variance = (1 - now / later) * (1 - later) / (1 - now)
         means = math.sqrt(later) * clean + math.sqrt(1 - later - variance) * noise
-        sure = guess.logits.sigmoid().amax(dim=-1).cpu() > SURE
+        confident = guess.logits.sigmoid().amax(dim=-1).cpu() > RENEW_BELOW
         renewed = [
             torch.cat([mean[kept] + math.sqrt(variance) * draw(int(kept.sum())), draw(int((~kept).sum()))])
-            for mean, kept, draw in zip(means, sure, draws, strict=True)
+            for mean, kept, draw in zip(means, confident, draws, strict=True)
         ]
         state = torch.stack(renewed)

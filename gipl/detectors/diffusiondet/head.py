@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu, relu, scaled_dot_product_attention, silu
 from torchvision.ops import box_area
 
-from gipl.detectors.sampling import sampled
+from gipl.nn.sampling import sampled
 
 CELLS = 7  # a box is pooled into a square of this side
 LEVELS = (2, 3, 4, 5)  # of the pyramid, as the log of their strides

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou, generalized_box_iou
 
-from gipl.detectors.set_loss import WEIGHTS
+from gipl.nn.set_loss import WEIGHTS
 
 MOST_CLAIMS = 5
 NEAR = 2.5  # in an object's widths and heights, from its centre

@@ -8,7 +8,7 @@ from torchvision.models.resnet import Bottleneck, ResNet
 from torchvision.ops import FeaturePyramidNetwork, FrozenBatchNorm2d
 
 from gipl.detectors.diffusiondet.head import LEVELS, Head
-from gipl.detectors.layout import Layout
+from gipl.nn.layout import Layout
 
 SCHEDULE = r"^(betas|alphas_cumprod|sqrt_|log_one_minus|posterior_)"  # these buffers are computed, not learned
 OFFICIAL = Layout(

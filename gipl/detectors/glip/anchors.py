@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from gipl.detectors.sizes import STRIDE
+from gipl.nn.sizes import STRIDE
 
 STRIDES = (8, 16, 32, 64, 128)
 NEAREST = 9  # of each level's anchors may answer for an object

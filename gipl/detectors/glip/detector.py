@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import PIL.Image
 import torch
@@ -13,25 +13,24 @@ from transformers import BertTokenizer
 from transformers.initialization import no_init_weights
 
 from gipl.detectors.base import Detector
-from gipl.detectors.captions import Caption, joined, write_captions
-from gipl.detectors.glip.anchors import STRIDES, Anchors, exclusive
+from gipl.detectors.glip.anchors import Anchors, exclusive
 from gipl.detectors.glip.loss import atss_loss
 from gipl.detectors.glip.network import OFFICIAL, Dense, Network, Size
-from gipl.detectors.hardware import Hardware
-from gipl.detectors.pretrained import read_checkpoint
-from gipl.detectors.sizes import MEAN, STD, by_short_side, extent, padded
-from gipl.detectors.tensors import Candidates, Example
 from gipl.errors import UserError
-from gipl.runs.specs import ModelSpec
-from gipl.runs.weights import Pretrained
+from gipl.hub.specs import ModelSpec
+from gipl.hub.weights import Pretrained
+from gipl.nn.captions import Caption, joined, write_captions
+from gipl.nn.pretrained import read_checkpoint
+from gipl.nn.sizes import MEAN, STD, by_short_side, extent, padded
+from gipl.nn.tensors import Candidates, Example
 
-MOST_TOKENS = 256
-LOWEST_SCORE = 0.05  # of a class, before centredness, for a pair to be reported
+MAX_TOKENS = 256
+MIN_SCORE = 0.05  # of a class, before centredness, for a pair to be reported
 PER_LEVEL = 1000
 
 
 class Glip(Detector):
-    groups: ClassVar = {
+    groups = {
         # The patch embedding and the first stage never train.
         "backbone": (
             *(f"net.swin.swin.encoder.layers.{stage}." for stage in (1, 2, 3)),
@@ -44,47 +43,54 @@ class Glip(Detector):
     lora_layers = r".*\.(attention\.[qv]_proj|self\.(query|value)|fusion\.\w+|offset|bbox_pred|centerness|words)"
     blocks = r"net\.(swin\..*\.blocks|bert\.encoder\.layer|tower)\.\d+"
     resampling = PIL.Image.Resampling.BILINEAR
+    caches_features = True
     size = Size(swin_width=96, depths=(2, 2, 6, 2), window=7, drop_path=0.2, blocks=6)
 
-    def __init__(self, spec: ModelSpec, base: Pretrained, hardware: Hardware) -> None:
-        super().__init__(spec, base, hardware)
+    def __init__(self, spec: ModelSpec, base: Pretrained) -> None:
+        super().__init__(spec, base)
         tensors = read_checkpoint(base)
         with no_init_weights():
             self.net = Network(self.size, tuned=OFFICIAL.key("tuned") in tensors)
         OFFICIAL.load(self.net, tensors, base, f"GLIP with a Swin of width {self.size.swin_width}")
         tokenizer = _tokenizer(base, self.size.vocabulary)
-        self.captions = write_captions(spec.classes, _cleaned(spec.prompts), tokenizer, MOST_TOKENS, final_stop=False)
+        self.captions = write_captions(spec.classes, _cleaned(spec.prompts), tokenizer, MAX_TOKENS, final_stop=False)
         # Added to BERT's output for each class's words, so that a class can move away from what its name means.
         self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.size.text_width))
-        self.candidate_count = len(STRIDES) * PER_LEVEL * len(self.captions)
 
     def input_size(self, width: int, height: int) -> tuple[int, int]:
-        return by_short_side(width, height, self.spec.image_size)
+        return by_short_side(width, height, self.image_size)
 
-    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
+    def encode(self, pixels: Tensor) -> Tensor:
+        with self.autocast():
+            cells = self.net.cells(padded(list(normalize(pixels, MEAN, STD).flip(1))))  # it reads BGR
+        return cells.to(self.precision).contiguous()
+
+    def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
+        sides, passes = extent(size).to(features.device), list(self.dense(features, size))
+        found = [
+            joined([_best(output.of_image(index), anchors, caption, sides) for output, anchors, caption in passes])
+            for index in range(len(features))
+        ]
+        return Candidates.stacked(found)
+
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
+        """Images go through one at a time, since GLIP masks no padding and a larger image's would change the result."""
         return atss_loss(
-            (output, anchors, caption.of(example), caption.owned)
-            for example in batch
-            for output, anchors, caption in self(example.pixels)
+            (output.of_image(0), anchors, caption.of(example), caption.owned)
+            for cells, example in zip(features, batch, strict=True)
+            for output, anchors, caption in self.dense(cells, example.size)
         )
 
-    def propose(self, pixels: Tensor) -> Candidates:
-        size = extent(pixels).to(self.device)
-        return joined([_best(output, anchors, caption, size) for output, anchors, caption in self(pixels)])
-
-    def forward(self, pixels: Tensor) -> Iterator[tuple[Dense, Anchors, Caption]]:
-        """Under each caption. One image at a time, since GLIP masks no padding and another's would change it."""
-        cells = self.backbone_features(self._cells, pixels).float()
-        anchors = Anchors.over(pixels.shape[1], pixels.shape[2], self.device)
+    def dense(self, cells: Tensor, size: tuple[int, int]) -> Iterator[tuple[Dense, Anchors, Caption]]:
+        """The outputs at every anchor, under each caption."""
+        cells, anchors = cells.float(), Anchors.over(*size, cells.device)
         for caption in self.captions:
-            caption = caption.to(self.device)
+            caption = caption.to(cells.device)
             offsets = caption.owned.T @ self.class_offsets[caption.classes]
-            with self.hardware.autocast():
-                output = self.net(cells, self.net.text(caption.ids[None]) + offsets, anchors.shapes)
-            yield Dense(*(part[0] for part in output)), anchors, caption
-
-    def _cells(self, pixels: Tensor) -> Tensor:
-        return self.net.cells(padded([normalize(pixels[0], MEAN, STD).flip(0)]))  # it reads BGR
+            with self.autocast():
+                text = self.net.text(caption.ids[None]) + offsets
+                output = self.net(cells, text.expand(len(cells), -1, -1), anchors.shapes)
+            yield output, anchors, caption
 
 
 class GlipLarge(Glip):
@@ -95,13 +101,13 @@ def _best(output: Dense, anchors: Anchors, caption: Caption, size: Tensor) -> Ca
     """The best anchors of each level. Those too weak to report stay, for the pseudo-labels."""
     class_scores = caption.scores(output.logits)
     scores = (class_scores * output.centredness.sigmoid()[:, None]).sqrt()
-    ranks = scores + (class_scores > LOWEST_SCORE)
+    ranks = scores + (class_scores > MIN_SCORE)
     kept, reported = [], []
     for level in anchors.levels:
         rows = level[ranks[level].amax(dim=1).topk(min(PER_LEVEL, len(level))).indices]
         lowest = ranks[rows].flatten().topk(min(PER_LEVEL, ranks[rows].numel())).values[-1]
         kept.append(rows)
-        reported.append((ranks[rows] >= lowest) & (class_scores[rows] > LOWEST_SCORE))
+        reported.append((ranks[rows] >= lowest) & (class_scores[rows] > MIN_SCORE))
     rows = torch.cat(kept)
     boxes = exclusive(anchors.decode(output.deltas)[rows].clamp(torch.zeros_like(size), size - 1)) / size
     return Candidates(boxes, scores[rows], nn.functional.normalize(output.features[rows], dim=-1), torch.cat(reported))

@@ -9,9 +9,9 @@ from torchvision.ops import generalized_box_iou_loss
 
 from gipl.detectors.glip.anchors import Anchors, centredness, exclusive, inclusive
 from gipl.detectors.glip.network import Dense
-from gipl.detectors.set_loss import class_loss
-from gipl.detectors.sizes import extent
-from gipl.detectors.tensors import Example
+from gipl.nn.set_loss import class_loss
+from gipl.nn.sizes import extent
+from gipl.nn.tensors import Example
 
 BOX_WEIGHT = 2.0
 
@@ -28,7 +28,7 @@ def atss_loss(passes: Iterable[tuple[Dense, Anchors, Example, Tensor]]) -> dict[
 
 
 def _sums(output: Dense, anchors: Anchors, example: Example, owned: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    example, size = example.on(owned.device), extent(example.pixels).to(owned.device)
+    example, size = example.on(owned.device), extent(example.size).to(owned.device)
     truth = inclusive(example.boxes * size)
     owner = anchors.assign(truth)
     rows = (owner >= 0).nonzero()[:, 0]

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -12,8 +13,8 @@ from transformers import BertConfig, BertModel, SwinBackbone, SwinConfig
 from transformers.models.swin.modeling_swin import SwinLayer
 
 from gipl.detectors.glip.tower import Block, flattened, unflattened
-from gipl.detectors.hardware import keep_float32
-from gipl.detectors.layout import Layout
+from gipl.nn.hardware import keep_float32
+from gipl.nn.layout import Layout
 
 MOST_BLOCKS = 8
 DROPPED = 0.3  # about the share of cells that DropBlock takes
@@ -73,6 +74,9 @@ class Dense(NamedTuple):
     centredness: Tensor  # a logit
     features: Tensor
 
+    def of_image(self, index: int) -> "Dense":
+        return Dense(*(part[index] for part in self))
+
 
 def _drop_blocks(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     if not layer.training:
@@ -80,6 +84,10 @@ def _drop_blocks(layer: nn.Module, inputs: tuple[Tensor]) -> Tensor:
     seeds = torch.rand_like(inputs[0][:, :1], dtype=torch.float32) < DROPPED / 9
     kept = 1 - max_pool2d(seeds.float(), 3, stride=1, padding=1)
     return inputs[0] * kept / kept.mean().clamp(min=1e-6)
+
+
+def _dropped(drop_path: nn.Module, _: nn.Module, __: object, output: Tensor) -> Tensor:
+    return drop_path(output)
 
 
 def _swin(size: Size) -> nn.Module:
@@ -95,7 +103,7 @@ def _swin(size: Size) -> nn.Module:
     swin.swin.layernorm = nn.Identity()  # of an output that is not used
     for layer in swin.modules():
         if isinstance(layer, SwinLayer):  # it drops only the attention's path, and GLIP drops both
-            layer.mlp.register_forward_hook(lambda _, __, output, drop=layer.drop_path: drop(output))
+            layer.mlp.register_forward_hook(partial(_dropped, layer.drop_path))
     return swin
 
 
@@ -109,9 +117,9 @@ class Heads(nn.Module):
 
     def forward(self, cells: Tensor, text: Tensor, shapes: Sequence[tuple[int, int]]) -> Dense:
         maps, text = unflattened(cells, shapes), normalize(text, dim=-1)
-        likeness = cells @ self.words(text / 2).transpose(1, 2) / self.log_scale.exp()
+        similarity = cells @ self.words(text / 2).transpose(1, 2) / self.log_scale.exp()
         return Dense(
-            logits=likeness + (text @ self.bias_lang + self.bias0)[:, None],
+            logits=similarity + (text @ self.bias_lang + self.bias0)[:, None],
             deltas=flattened([self.bbox_pred(level) * scale for level, scale in zip(maps, self.scales, strict=True)]),
             centredness=flattened([self.centerness(level) for level in maps])[..., 0],
             features=cells,

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn.functional import hardsigmoid, interpolate, linear, relu, scaled_dot_product_attention
 from transformers.models.bert.modeling_bert import BertLayer
 
-from gipl.detectors.sampling import sampled
+from gipl.nn.sampling import sampled
 
 HEADS = 8
 DROPOUT = 0.1

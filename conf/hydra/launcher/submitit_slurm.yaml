@@ -1,0 +1,2 @@
+# Another name for slurm, as Hydra's own submitit plugin calls it.
+defaults: [slurm]

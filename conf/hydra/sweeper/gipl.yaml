@@ -1,2 +1,0 @@
-_target_: hydra_plugins.gipl_sweeper.Sweeper
-params: null

@@ -1,0 +1,3 @@
+name: adamw
+_target_: torch.optim.AdamW
+fused: true

@@ -1,0 +1,3 @@
+name: constant
+_target_: torch.optim.lr_scheduler.ConstantLR
+factor: 1

@@ -1,0 +1,131 @@
+"""`gipl.load`, and the model that it returns."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args, overload
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+
+from gipl.api.isolation import isolated
+from gipl.config.fields import Device
+from gipl.data.images import as_rgb, load_image
+from gipl.data.records import Image, Images
+from gipl.errors import UserError
+from gipl.hub.card import MODEL, Output, read_run_card
+from gipl.hub.specs import Compute
+from gipl.hub.weights import fetch
+
+if TYPE_CHECKING:
+    from gipl.detectors.base import Detector
+    from gipl.inference.runner import Runner
+
+ImageLike = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """The boxes in one image, best first. The names are those of the supervision library."""
+
+    xyxy: NDArray[np.float32]  # N x 4, in the pixels of the upright image
+    confidence: NDArray[np.float32]
+    class_id: NDArray[np.int64]  # indices into `Model.classes`
+
+    def __len__(self) -> int:
+        return len(self.xyxy)
+
+
+class Model:
+    """A finished run's detector, with the run's tiling, NMS and default score threshold."""
+
+    def __init__(self, runner: "Runner", output: Output) -> None:
+        self._runner, self._output = runner, output
+        self.classes: tuple[str, ...] = runner.detector.spec.classes
+        self.min_score: float = output.min_score
+
+    def __repr__(self) -> str:
+        return f"Model({type(self.detector).__name__}, classes={self.classes}, min_score={self.min_score})"
+
+    @property
+    def detector(self) -> "Detector":
+        """The torch module, whose `forward` takes a batch of resized images."""
+        return self._runner.detector
+
+    @overload
+    def predict(self, images: ImageLike, min_score: float | None = None) -> Detections: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def predict(self, images: Iterable[ImageLike], min_score: float | None = None) -> list[Detections]: ...
+
+    def predict(
+        self, images: ImageLike | Iterable[ImageLike], min_score: float | None = None
+    ) -> Detections | list[Detections]:
+        """The boxes that score at least `min_score` in a file, a PIL image or an RGB array. A list gives a list."""
+        if min_score is not None and not 0 <= min_score <= 1:
+            raise UserError(f"min_score={min_score} is not a number from 0 to 1. Give one, or None for the run's own.")
+        if isinstance(images, Iterable) and not isinstance(images, str | bytes | np.ndarray):
+            return [self._predict_one(image, min_score) for image in images]
+        return self._predict_one(images, min_score)
+
+    def _predict_one(self, given: object, min_score: float | None) -> Detections:
+        if isinstance(given, str | os.PathLike):
+            path = Path(given).expanduser()
+            if not path.is_file():
+                raise UserError(f"{path} is not a file. Give an image, or a list of images.")
+            picture = load_image(Image(0, path.name, path, 0, 0))
+        elif isinstance(given, PIL.Image.Image | np.ndarray):
+            picture = as_rgb(given)
+        else:
+            raise UserError(f"A {type(given).__name__} is not an image. Give a path, a PIL image or a numpy array.")
+        [found] = self.label((Image(0, "", Path("the image"), *picture.size),), min_score, load=lambda _: picture)
+        return Detections(
+            xyxy=np.array([box.xyxy for box in found.boxes], np.float32).reshape(-1, 4),
+            confidence=np.array([box.score for box in found.boxes], np.float32),
+            class_id=np.array([box.label for box in found.boxes], np.int64),
+        )
+
+    def label(
+        self,
+        images: Images,
+        min_score: float | None = None,
+        title: str | None = None,
+        load: Callable[[Image], PIL.Image.Image] | None = None,
+    ) -> Images:
+        """Like `predict`, on gipl's own image records. With a `title`, it shows its progress."""
+        from gipl.inference.detect import detect
+
+        output, threshold = self._output, self.min_score if min_score is None else min_score
+        return detect(self._runner, images, output.nms, output.max_detections, title, threshold, load)
+
+
+def load(
+    folder: str | os.PathLike[str],
+    *,
+    weights: str | os.PathLike[str] | None = None,
+    device: Device = "auto",
+    allow: str | Sequence[str] = (),
+    config_dir: str | Path | None = None,
+) -> Model:
+    """The model of a finished run.
+
+    `weights` is the path of the run's pretrained weights, if they have moved. If the run's detector is not one of
+    gipl's, loading it imports that class, so `allow` must name it. Its module may lie in `config_dir`.
+    """
+    run = Path(folder).expanduser()
+    card, output = read_run_card(run, [allow] if isinstance(allow, str) else allow)
+    if device not in get_args(Device):
+        raise UserError(f"There is no device {device}. Choose from {', '.join(get_args(Device))}.")
+    with isolated([config_dir] if config_dir else []):
+        try:
+            base = fetch(
+                str(weights or card.base.weights), card.base.vocabulary, None if weights else card.base.revision
+            )
+        except UserError as error:
+            raise UserError(f"{error} Pass their path with --weights, or as `weights` to gipl.load.") from error
+        from gipl.inference.model_files import load_runner  # torch takes seconds to import
+
+        compute = Compute(device=device, precision=output.precision)
+        return Model(load_runner(card.model, base, compute, run / MODEL), output)

@@ -1,0 +1,1 @@
+"""Carrying out a plan: generating images, training the stages, scoring, and writing the run folder."""

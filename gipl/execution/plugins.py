@@ -1,0 +1,52 @@
+"""Importing the classes that the settings name, before anything is trained or queued."""
+
+import inspect
+from collections.abc import Mapping, Sequence
+
+from gipl.config.method import ADAMW, Calibration
+from gipl.config.plugins import import_class, is_ours
+from gipl.config.schema import Config
+from gipl.errors import UserError
+from gipl.generate.requests import PLUGIN_ARGUMENTS
+from gipl.logs import quiet_libraries
+
+BASES = {
+    "detector": "gipl.detectors.base.Detector",
+    "threshold": "gipl.pseudo.base.Labeller",
+    "generator": "gipl.generate.base.Generator",
+    "optimizer": "torch.optim.Optimizer",
+    "schedule": "torch.optim.lr_scheduler.LRScheduler",
+    "callbacks": "pytorch_lightning.Callback",
+    "loggers": "pytorch_lightning.loggers.Logger",
+}
+# The keys that do nothing but reach a class's constructor.
+ARGUMENTS = {
+    "threshold": ("score", *Calibration.model_fields),
+    "generator": PLUGIN_ARGUMENTS,
+    "schedule": ("warmup_share",),
+}
+
+
+def check_plugins(configs: Sequence[Config], typed: Mapping[str, str]) -> None:
+    """Refuse a class that cannot be used, and a setting on the command line that the user's class does not take."""
+    for config in configs:
+        for key, component in config.components.items():
+            if not is_ours(component.target) and component.bare != ADAMW:
+                quiet_libraries()
+                component.load(import_class(BASES[key.partition(".")[0]]))
+    for key, override in typed.items():
+        section, _, name = key.partition(".")
+        if name in ARGUMENTS.get(section, ()) and not any(_takes(config, section, name) for config in configs):
+            target = configs[0].components[section].target
+            raise UserError(
+                f"{override} would have no effect. {target} has no argument {name}. Remove it, or add that."
+            )
+
+
+def _takes(config: Config, section: str, name: str) -> bool:
+    component = config.components[section]
+    if is_ours(component.target) or (
+        section == "threshold" and config.generates
+    ):  # that stage uses the default labeller
+        return True
+    return name in inspect.signature(component.load()).parameters

@@ -1,0 +1,85 @@
+"""One run, from its plan to its result."""
+
+import time
+
+from gipl.errors import UserError, listing
+from gipl.execution.exports import export_curves, export_generated, export_labels, export_rounds
+from gipl.execution.generation import generated_images
+from gipl.execution.record import write_result
+from gipl.execution.tiles import prepare_tiles
+from gipl.files import file_digest
+from gipl.hub.weights import fetch, weights_key
+from gipl.logs import quiet_libraries
+from gipl.method.pseudo_label import PseudoLabel
+from gipl.method.stage import StageImages
+from gipl.planning.plan import Plan
+from gipl.store.curves import read_curves, unwatched
+from gipl.store.result import Result, read_result
+from gipl.store.run_folder import clean_up, running, write_previews
+from gipl.store.status import Job, is_finished
+from gipl.terminal import say
+from gipl.tracking.summary import show_plan
+from gipl.tracking.wandb import Tracker, is_unsent
+
+
+def run(plan: Plan, lock_timeout: float, job: Job | None = None) -> Result:
+    """`lock_timeout` is how many seconds to wait for another process that is computing one of the run's stages."""
+    with Tracker(plan) as tracker:
+        if is_finished(plan.folder):
+            show_plan(plan)
+            say("Finished already. To run it again, use another output_dir.")
+            result = read_result(plan.folder)
+            if is_unsent(plan):
+                tracker.curve(read_curves(plan.folder))
+        else:
+            with running(plan.folder, job):
+                result = _compute(plan, lock_timeout, tracker)
+        clean_up(plan.folder)
+        tracker.finish(result)
+    return result
+
+
+def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
+    start, task, folder = time.monotonic(), plan.task, plan.folder
+    show_plan(plan)
+    _check_unchanged(plan)
+    base = fetch(*plan.weights)
+    export_labels(folder / "support.json", task.support.images, task, "The given boxes")
+    prepare_tiles(task, plan.stages, plan.store)
+    images = StageImages(task.support_tiles, task.pool_tiles, task.selection, generated_images(plan))
+
+    say("Loading the detector.", "dim")
+    quiet_libraries()
+    # torch takes seconds to import, and nothing above needs it.
+    from gipl.execution.scoring import Scorer
+    from gipl.execution.stages import StageContext, complete
+    from gipl.training.process_group import ProcessGroup
+
+    context = StageContext(base, images, plan.store, plan.resources, folder / "logs", lock_timeout)
+    with ProcessGroup(plan.resources.devices, plan.setup.compute) as processes:
+        records, rounds = [], []
+        for stage in plan.stages:
+            records.append(complete(stage, context, processes, tracker.curve if stage in plan.chain else unwatched))
+            if isinstance(stage, PseudoLabel):
+                rounds += export_rounds(folder, task, stage.folder_in(plan.store), stage.rounds)
+        export_curves(folder, plan.chain, plan.store)
+        generated = export_generated(plan)
+
+        scorer = Scorer(plan, context, processes)
+        baselines, scores = scorer.score_baselines(), scorer.score_and_export()
+    write_previews(folder)
+    seconds = round(time.monotonic() - start, 2)
+    return write_result(
+        plan, records, **scores, baselines=baselines, rounds=rounds, generated=generated, seconds=seconds
+    )
+
+
+def _check_unchanged(plan: Plan) -> None:
+    """A run may start hours after its plan was made, and must not file new images under the key of the old."""
+    changed: list[object] = [path for path, known in plan.task.digests.items() if file_digest(path) != known]
+    if weights_key(plan.weights[0]) != plan.setup.weights:
+        changed.append(plan.weights[0])
+    if plan.generative and plan.generative.generation.images != plan.generated.key:
+        changed.append("the generated images")
+    if changed:
+        raise UserError(f"These have changed since the command began. Run it again:{listing(changed, 5)}")

@@ -1,0 +1,133 @@
+"""Training one stage, unless an earlier run has."""
+
+import gc
+import shutil
+import time
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning.loggers import Logger
+
+from gipl.checksums import damaged_files, write_checksums
+from gipl.config.component import Component
+from gipl.errors import UserError, first_line
+from gipl.files import atomic_write, read_json, remove_drafts, write_json
+from gipl.hub.weights import Pretrained
+from gipl.inference.adapters import add_adapters
+from gipl.inference.model_files import load_runner, save_detector
+from gipl.inference.runner import Runner
+from gipl.inference.views import Predictor
+from gipl.method.stage import Setup, Stage, StageImages
+from gipl.planning.plan import Resources
+from gipl.store.curves import CURVE, Watcher, unwatched
+from gipl.store.labels import save_labels
+from gipl.store.locks import lock_for
+from gipl.terminal import say
+from gipl.training.datamodule import SupportData
+from gipl.training.fit import fit
+from gipl.training.process_group import ProcessGroup, Rank
+from gipl.training.resume import Resume
+from gipl.training.state import StageState, read_checkpoint, write_checkpoint
+
+
+@dataclass(frozen=True)
+class StageContext:
+    """What the stages of a run need besides their specs."""
+
+    base: Pretrained
+    images: StageImages
+    store: Path
+    resources: Resources
+    logs: Path  # the default folder of the user's Lightning loggers
+    lock_timeout: float
+
+    def load(self, setup: Setup, stage: Stage | None) -> Runner:
+        """The model that this stage ended with or, for None, the pretrained one."""
+        saved = stage.folder_in(self.store) if stage else None
+        return load_runner(
+            setup.model, self.base, setup.compute, saved, self.store / "features", self.resources.cache_gb
+        )
+
+
+def complete(stage: Stage, context: StageContext, processes: ProcessGroup, watch: Watcher) -> dict[str, Any]:
+    """Make sure that the stage's folder exists, and return its entry for the result."""
+    folder, checkpoint = stage.folder_in(context.store), stage.checkpoint_in(context.store)
+    start, resumed_at = time.monotonic(), 0
+    if reused := stage.is_done(context.store):
+        _reuse(stage, folder, watch)
+    else:
+        with lock_for(folder, context.lock_timeout):
+            if folder.is_dir() and (damaged := damaged_files(folder)):
+                say(f"{damaged[0]} is missing or damaged, so the {stage.name} stage is trained again.", "yellow")
+                shutil.rmtree(folder)
+            if reused := folder.is_dir():
+                _reuse(stage, folder, watch)
+            else:
+                state = read_checkpoint(checkpoint)
+                if resumed_at := state.step:
+                    say(f"Resuming the {stage.name} stage after step {resumed_at} of {stage.steps}.")
+                    watch(state.curve)
+                processes.run(_train, stage, context, state, watch=watch)
+                gc.collect()  # the model and its trainer refer to each other, and would keep their memory
+    checkpoint.unlink(missing_ok=True)
+    remove_drafts(checkpoint, folder)
+    timing = {"reused": reused, "resumed_at": resumed_at, "seconds": round(time.monotonic() - start, 2)}
+    return {"name": stage.name, "key": stage.key, **timing, **read_json(folder / "stage.json")}
+
+
+def _reuse(stage: Stage, folder: Path, watch: Watcher) -> None:
+    say(f"Reusing the {stage.name} stage in {folder}", "dim")
+    watch(read_json(folder / CURVE))
+
+
+def _train(rank: Rank, stage: Stage, context: StageContext, state: StageState, watch: Watcher = unwatched) -> None:
+    # Every stage reseeds and starts from files, so it makes no difference whether its parent ran just now.
+    setup, images, resources = stage.setup, context.images, context.resources
+    torch.manual_seed(setup.seed)
+    runner = context.load(setup, stage.parent)
+    if setup.adapters and not runner.detector.adapters:
+        add_adapters(runner.detector, setup.adapters)
+    if resources.checkpointing:
+        runner.detector.enable_checkpointing()
+
+    data = SupportData(images.support, Predictor(runner, stage.recipe.flips), stage.recipe, setup.seed, state, rank)
+    for ancestor in stage.chain[:-1]:
+        ancestor.hand_on(data, images, ancestor.folder_in(context.store))
+    resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(context.store), state), resources.save_every)
+    titles = [f"{stage.title} {number}" if stage.epoch_name else stage.title for number in range(1, stage.epochs + 1)]
+    loggers = [_logger(component, context.logs, stage.name) for component in resources.loggers]
+    fit(data, titles, watch, [resume, *stage.set_up(data, images)], loggers)
+    if rank.index == 0:
+        _save(stage, data, context.store)
+
+
+def _logger(component: Component, folder: Path, name: str) -> Logger:
+    try:
+        return component.build(Logger, save_dir=folder, name=name)
+    except ModuleNotFoundError as error:  # Lightning's loggers look for their library only now
+        raise UserError(
+            f"{component.target} lacks a package, which you need to install: {first_line(error)}"
+        ) from error
+
+
+def _save(stage: Stage, data: SupportData, store: Path) -> None:
+    detector, state = data.detector, data.state
+    trained = [(group, parameter.numel()) for _, group, parameter in detector.weights() if parameter.requires_grad]
+    counts = {
+        "steps": state.step,
+        "kept_step": state.best_step,
+        "checkpoints": [{"step": step, "AP50": score} for step, score in state.step_scores.items()],
+        "trainable_weights": sum(size for _, size in trained),
+        "adapter_weights": sum(size for group, size in trained if group == "adapters"),
+    }
+    with atomic_write(stage.folder_in(store)) as draft:
+        save_detector(detector, draft, stage.parent.folder_in(store) if stage.parent else None)
+        for number, labels in enumerate(state.labels, start=1):
+            save_labels(draft, number, labels[: len(data.images)])
+        stage.save(data, draft)
+        write_json(draft / CURVE, state.curve)
+        write_json(draft / "stage.json", counts)
+        write_checksums(draft, filter(Path.is_file, draft.rglob("*")))

@@ -1,0 +1,1 @@
+"""Pretrained weights and saved models: finding them, downloading them and reading their cards. It needs no torch."""

@@ -1,0 +1,1 @@
+"""Loading a detector, and running it on images."""

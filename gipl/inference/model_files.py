@@ -1,0 +1,105 @@
+"""A saved model: the tensors that differ from the pretrained weights, as safetensors, and a card in JSON."""
+
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save
+
+from gipl.config.component import Component
+from gipl.detectors.base import Detector
+from gipl.errors import UserError, listing
+from gipl.files import atomic_write, hardlink
+from gipl.hub.card import CARD, EARLIER, TENSORS, ModelCard, Output, check_tensors, read_card, write_card
+from gipl.hub.specs import Compute, ModelSpec
+from gipl.hub.weights import Pretrained
+from gipl.inference.adapters import add_adapters
+from gipl.inference.runner import Runner
+from gipl.logs import quiet_libraries
+from gipl.nn.feature_cache import FeatureCache
+from gipl.nn.hardware import choose_hardware
+from gipl.nn.onednn_pack import pack_frozen_layers
+
+
+def load_runner(
+    spec: ModelSpec,
+    base: Pretrained,
+    compute: Compute,
+    saved: Path | None = None,
+    cache: Path | None = None,
+    cache_gb: float = 0,
+) -> Runner:
+    """The pretrained detector with new class layers or, given a `saved` model's folder, that model. It is frozen."""
+    component = Component.model_validate({**spec.options, "_target_": spec.target})
+    component.load(Detector)
+    quiet_libraries()
+    hardware, detector = choose_hardware(compute), component.build(Detector, spec, base)
+    detector.precision = hardware.dtype
+    detector.changed.update(name for name, group, _ in detector.weights() if group == "classes")
+    if saved:
+        _apply(detector, saved)
+    pack_frozen_layers(detector.to(hardware.device).requires_grad_(False).eval())
+    detector.precompute()
+    on_disk = cache_gb and hardware.device == "cpu"  # a GPU computes features as fast as a disk reads them
+    return Runner(detector, hardware, FeatureCache(cache if on_disk else None, cache_gb * 1e9))
+
+
+def _apply(detector: Detector, folder: Path) -> None:
+    card, path = read_card(folder), folder / TENSORS
+    if card.base.digest != detector.base.identity.digest:
+        raise UserError(
+            f"The model in {folder} was adapted from other weights than those now in {detector.base.path}. "
+            f"Use the original {card.base.weights}, or train again into a new output_dir."
+        )
+    if card.adapters:
+        add_adapters(detector, card.adapters)
+    tensors = {}
+    for file, names in card.tensors.items():
+        try:
+            stored = load_file(folder / file)
+        except (OSError, SafetensorError) as error:
+            raise UserError(f"{folder / file} cannot be read ({error}). Copy it again.") from error
+        tensors.update(stored if file == TENSORS else {name: stored[name] for name in names if name in stored})
+    wanted = detector.changed.union(*card.tensors.values())
+    parameters = {name: parameter for name, _, parameter in detector.weights()}
+    faults = [f"missing: {name}" for name in sorted(wanted - tensors.keys())]
+    faults += [
+        f"unexpected: {name} {list(tensor.shape)}"
+        for name, tensor in tensors.items()
+        if name not in parameters or parameters[name].shape != tensor.shape
+    ]
+    if faults:
+        raise UserError(f"{path} does not fit the model in {CARD}. Copy both from the same run.{listing(faults, 5)}")
+    check_tensors(folder)
+    with torch.no_grad():
+        for name, tensor in tensors.items():
+            parameters[name].copy_(tensor)
+    detector.changed.update(tensors)
+
+
+def save_detector(detector: Detector, folder: Path, parent: Path | None = None, output: Output | None = None) -> None:
+    """`parent` is the saved model that it started from. Many LoRA runs share that one's file."""
+    changed = {name: parameter for name, _, parameter in detector.weights() if name in detector.changed}
+    own = {name: parameter for name, parameter in changed.items() if parameter.requires_grad or not parent}
+    inherited = tuple(name for name in changed if name not in own)
+    if parent and inherited:
+        hardlink(parent / TENSORS, folder / EARLIER)
+    tensors = {name: parameter.detach().cpu().contiguous() for name, parameter in own.items()}
+    with atomic_write(folder / TENSORS) as draft:
+        draft.write_bytes(save(tensors))  # safetensors' own writer hides a full disk, and ignores the umask
+    card = ModelCard(
+        model=detector.spec,
+        base=detector.base.identity,
+        adapters=detector.adapters,
+        tensors={EARLIER: inherited, TENSORS: tuple(own)} if inherited else {TENSORS: tuple(own)},
+        output=output,
+    )
+    write_card(card, folder)
+
+
+def publish(stage: Path, folder: Path, output: Output) -> None:
+    """A stage's model as a run's."""
+    card = read_card(stage)
+    for name in card.tensors:
+        hardlink(stage / name, folder / name)
+    write_card(card.model_copy(update={"output": output}), folder)

@@ -1,0 +1,69 @@
+"""A cache of the outputs of frozen models, in memory and on disk, shared by all steps, rounds, runs and jobs."""
+
+import hashlib
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cachetools import LRUCache
+from torch import Tensor
+
+from gipl.files import digest, remove_drafts
+from gipl.nn.tensor_files import Damaged, read_tensors, write_tensors
+
+SPARE_DISK = 2_000_000_000  # bytes that the cache leaves free
+WRITES_BETWEEN_COUNTS = 50  # other processes fill the folder too
+
+# Those of training images, for every stage and run of this process.
+_IN_MEMORY: LRUCache[str, Tensor] = LRUCache(1_000_000_000, getsizeof=lambda features: features.nbytes)
+
+
+@dataclass
+class FeatureCache:
+    """A hit gives the bits that a miss would, so its files can be deleted at any time."""
+
+    folder: Path | None = None
+    limit: float = 0  # bytes
+    opened: float = field(default_factory=lambda: time.time() - 2)  # the times of files are coarse
+    _room: float = 0
+    _writes: int = 0
+
+    def get(self, model: str, pixels: Tensor, compute: Callable[[], Tensor], recurs: bool = False) -> Tensor:
+        """The features of these pixels under any frozen model. `model` must identify its weights and its arithmetic."""
+        key = digest([model, pixels.shape, hashlib.sha256(pixels.contiguous().numpy().data).hexdigest()])
+        features = _IN_MEMORY.get(key)
+        if features is None:
+            features = self._from_disk(self.folder / f"{key}.safetensors", compute) if self.folder else compute()
+        if recurs and features.nbytes <= _IN_MEMORY.maxsize:
+            _IN_MEMORY[key] = features
+        return features
+
+    def _from_disk(self, path: Path, compute: Callable[[], Tensor]) -> Tensor:
+        with suppress(OSError, Damaged):
+            os.utime(path)
+            return read_tensors(path)[0]["features"]
+        features = compute()
+        with suppress(OSError):  # a run does not fail for want of a cache
+            if self._reserve(path.parent, features.nbytes):
+                write_tensors(path, {"features": features})
+                remove_drafts(path)
+        return features
+
+    def _reserve(self, folder: Path, size: int) -> bool:
+        """Files that this run has used are never dropped for it, or a long pass would leave nothing for the next."""
+        if not self._writes % WRITES_BETWEEN_COUNTS:
+            folder.mkdir(parents=True, exist_ok=True)
+            files = sorted((stat.st_mtime, stat.st_size, path) for path in folder.iterdir() for stat in [path.stat()])
+            self._room = self.limit - sum(taken for _, taken, _ in files)
+            for used, taken, path in files:
+                if self._room < WRITES_BETWEEN_COUNTS * size and used < self.opened:
+                    path.unlink(missing_ok=True)
+                    self._room += taken
+            self._room = min(self._room, shutil.disk_usage(folder).free - SPARE_DISK)
+        self._writes += 1
+        self._room -= size + 128  # and its header
+        return self._room >= 0

@@ -1,0 +1,85 @@
+"""Opening pretrained weights, from transformers' folder or from one checkpoint."""
+
+from typing import Any
+
+import torch
+import transformers
+from safetensors import SafetensorError
+from torch import Tensor
+from transformers.models.auto import modeling_auto
+from transformers.utils.logging import disable_progress_bar, enable_progress_bar, is_progress_bar_enabled
+
+from gipl.errors import UserError
+from gipl.files import read_json
+from gipl.hub.weights import Pretrained
+from gipl.nn.checkpoints import read_tensors
+from gipl.nn.layout import check_keys
+
+MODEL_CLASSES = {
+    **modeling_auto.MODEL_FOR_OBJECT_DETECTION_MAPPING_NAMES,
+    **modeling_auto.MODEL_FOR_ZERO_SHOT_OBJECT_DETECTION_MAPPING_NAMES,
+}
+UNUSED_BUFFERS = ("num_batches_tracked", "position_ids")  # in published files, but no part of the function
+
+
+def load_network(base: Pretrained, *architectures: str) -> Any:
+    """The network in float32, as whichever of these classes of transformers its config calls for."""
+    name, by_type = base.identity.weights, {kind: one for kind, one in MODEL_CLASSES.items() if one in architectures}
+    if not base.path.is_dir():
+        raise UserError(
+            f"The weights {name} are one file, and this detector needs a hub id or a folder from transformers' "
+            "save_pretrained. Give that, or choose the detector to match."
+        )
+    if (found := read_json(base.path / "config.json").get("model_type")) not in by_type:
+        wanted = " or ".join(by_type)
+        raise UserError(f"The weights {name} are a model of type {found}, not {wanted}. Choose the detector to match.")
+    had_bars = is_progress_bar_enabled()
+    disable_progress_bar()
+    try:
+        network, report = getattr(transformers, by_type[found]).from_pretrained(
+            base.path,
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,
+        )
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"The weights in {base.path} cannot be read ({error}). Download them again.") from error
+    finally:
+        if had_bars:
+            enable_progress_bar()
+    check_keys(
+        base,
+        by_type[found],
+        missing=report["missing_keys"],
+        unexpected=[key for key in report["unexpected_keys"] if not key.endswith(UNUSED_BUFFERS)],
+        misshapen=[key for key, *_ in report["mismatched_keys"]],
+    )
+    return network
+
+
+def read_preprocessor(base: Pretrained) -> dict[str, Any]:
+    path = base.path / "preprocessor_config.json"
+    return read_json(path) if path.is_file() else {}
+
+
+def pretrained_size(base: Pretrained) -> int | None:
+    """The side of the square, or the short side, that the weights' own preprocessor resizes to."""
+    size = read_preprocessor(base).get("size")
+    return size.get("shortest_edge") or size.get("height") if isinstance(size, dict) else size
+
+
+def load_tokenizer(kind: Any, base: Pretrained, words: int) -> Any:
+    tokenizer = kind.from_pretrained(base.path)
+    if len(tokenizer) < words:  # without its files, a tokenizer comes out empty and says nothing
+        raise UserError(f"The weights in {base.path} lack their tokenizer. Save the processor into that folder too.")
+    return tokenizer
+
+
+def read_checkpoint(base: Pretrained) -> dict[str, Tensor]:
+    if base.path.is_dir():
+        raise UserError(
+            f"The weights {base.identity.weights} are a folder, and this detector needs its own checkpoint file. "
+            "Give that file, or choose the detector to match."
+        )
+    return read_tensors(base.path)

@@ -1,0 +1,106 @@
+"""The tensors that go into a detector and come out of it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms, box_area
+
+from gipl.data.records import Box
+
+# Suppression looks at this many of the best candidate-class pairs for each box that it may keep.
+PAIRS_PER_DETECTION = 10
+
+
+@dataclass
+class Example:
+    """One training image. Its boxes are xyxy, as fractions of its width and height."""
+
+    pixels: Tensor  # uint8, 3 x H x W, at the detector's input size
+    boxes: Tensor
+    labels: Tensor
+    ignored: Tensor  # regions in which the loss ignores unmatched predictions
+    ignore_top: float = 0  # the share of the predictions, those that score highest, that the loss also ignores
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The height and width."""
+        return self.pixels.shape[1], self.pixels.shape[2]
+
+    def on(self, device: torch.device) -> "Example":
+        """With its labels there. Pixels whose features are cached never need to move."""
+        moved = {name: getattr(self, name).to(device) for name in ("boxes", "labels", "ignored")}
+        return replace(self, **moved)
+
+
+@dataclass
+class Candidates:
+    """Everything that a detector proposes for one image, before any threshold or suppression.
+
+    As the output of `forward`, each tensor has one more axis in front, for the images of the batch.
+    """
+
+    boxes: Tensor  # N x 4, xyxy
+    scores: Tensor  # N x classes, from 0 to 1
+    embeddings: Tensor  # N x D: what the class layers see of each box
+    reported: Tensor | None = None  # N x classes: the pairs that may be detections, where the detector has a rule
+    unclipped: Tensor | None = None  # the boxes that suppression compares, if not `boxes`
+
+    @classmethod
+    def stacked(cls, images: Sequence["Candidates"]) -> "Candidates":
+        parts = (name for name, part in vars(images[0]).items() if part is not None)
+        return cls(**{name: torch.stack([getattr(one, name) for one in images]) for name in parts})
+
+    def of_image(self, index: int) -> "Candidates":
+        return replace(self, **{name: part[index] for name, part in vars(self).items() if part is not None})
+
+    def rows(self, kept: Tensor) -> "Candidates":
+        return replace(self, **{name: part.cpu()[kept] for name, part in vars(self).items() if part is not None})
+
+    def detections(self, nms: float, max_detections: int, uncapped_from: float = math.inf) -> tuple[Box, ...]:
+        """The best boxes after class-wise NMS, best first. Those that score `uncapped_from` may exceed the cap."""
+        classes = self.scores.shape[1]
+        scores = self.scores if self.reported is None else self.scores * self.reported
+        scores, order = scores.flatten().sort(descending=True, stable=True)
+        uncapped = int((scores >= uncapped_from - 1e-6).sum())  # a record's score is rounded
+        order = order[scores > 0][
+            : max(uncapped, max_detections * PAIRS_PER_DETECTION) if self.reported is None else None
+        ]
+        scores, rows, labels = scores[: len(order)], order // classes, order % classes
+        compared = self.boxes if self.unclipped is None else self.unclipped
+        # It sets the classes apart by shifting their boxes, which works only for boxes that start at 0 or later.
+        kept = batched_nms(compared[rows] - compared.min().clamp(max=0), scores, labels, nms).sort().values
+        kept = kept[: max(max_detections, int((kept < uncapped).sum()))]
+        return as_records(self.boxes[rows[kept]], labels[kept], scores[kept])
+
+
+torch.export.register_dataclass(Candidates, serialized_type_name="gipl.Candidates")
+
+
+def as_records(boxes: Tensor, labels: Tensor, scores: Tensor, ignore: bool = False) -> tuple[Box, ...]:
+    corners = boxes.double().round(decimals=2).tolist()
+    return tuple(
+        Box((left, top, right, bottom), label, ignore, "pseudo", float(f"{score:.7g}"))
+        for (left, top, right, bottom), label, score in zip(corners, labels.tolist(), scores.tolist(), strict=True)
+    )
+
+
+def corners_of(boxes: tuple[Box, ...]) -> Tensor:
+    return torch.tensor([box.xyxy for box in boxes], dtype=torch.float32).reshape(-1, 4)
+
+
+def labels_of(boxes: tuple[Box, ...]) -> Tensor:
+    return torch.tensor([box.label for box in boxes], dtype=torch.long)
+
+
+def mostly_inside(boxes: Tensor, regions: Tensor) -> Tensor:
+    """Whether more than half of each box lies in one of the regions."""
+    return (intersections(boxes, regions) > box_area(boxes)[:, None] / 2).any(dim=1)
+
+
+def intersections(first: Tensor, second: Tensor) -> Tensor:
+    """The area shared by each pair of boxes."""
+    sides = torch.minimum(first[:, None, 2:], second[:, 2:]) - torch.maximum(first[:, None, :2], second[:, :2])
+    return sides.clamp(min=0).prod(dim=-1)

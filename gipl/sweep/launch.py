@@ -1,0 +1,103 @@
+"""Running all the runs of a command. Every one is checked before the first starts."""
+
+import shutil
+from collections.abc import Sequence
+from functools import partial
+
+from gipl.config.compose import Sweep
+from gipl.config.launcher import Slurm
+from gipl.data.task import Tasks
+from gipl.errors import UserError, listing
+from gipl.execution.generation import check_cost, prepare_generators
+from gipl.execution.plugins import check_plugins
+from gipl.hub.card import MODEL
+from gipl.hub.weights import fetch
+from gipl.planning.identity import identity_of
+from gipl.planning.plan import Plan, bare_plan, plan_run
+from gipl.planning.unused_settings import refuse_unused
+from gipl.store.result import read_result
+from gipl.store.status import is_finished, is_verified, statuses
+from gipl.store.study import Request, write_sweep
+from gipl.sweep.local import run_here
+from gipl.sweep.slurm import check_slurm, submit, watch
+from gipl.terminal import counted, say
+from gipl.tracking.overview import describe
+from gipl.tracking.summary import show_dry_run, show_result, show_sweep
+from gipl.tracking.wandb import check_key, is_unsent
+
+
+def launch(sweep: Sweep, command: str) -> list[Plan] | None:
+    """The plan of each of the sweep's runs, once all have finished. None after a dry run, or while jobs are queued."""
+    tasks, configs = Tasks(), [config for _, config in sweep.runs]
+    plans = [plan_run(config, tasks) for config in configs]
+    refuse_unused(sweep.typed, configs, partial(bare_plan, tasks=tasks))
+    # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.
+    distinct = {plan.folder: plan for plan in reversed([*filter(is_unsent, plans), *plans])}
+    runs = [plan for plan in plans if distinct[plan.folder] is plan]
+    waiting = [plan for plan in runs if not is_verified(plan.folder)]
+
+    dry_run = any(config.dry_run for config in configs)
+    _check(runs, waiting, sweep.slurm, dry_run)
+    if dry_run:
+        show_dry_run(runs, waiting, len(plans))
+        return None
+    if waiting:
+        check_plugins(configs, sweep.typed)
+    _prepare(waiting)
+    record_sweep(plans, command)
+
+    if not sweep.slurm:
+        run_here(runs)
+    elif not _run_on_slurm(runs, waiting, sweep.slurm, alone=len(plans) == 1):
+        return None
+    found = statuses(distinct)
+    if len(plans) > 1:
+        show_sweep([(overrides, plan) for (overrides, _), plan in zip(sweep.runs, plans, strict=True)])
+    if failed := [describe(plan.folder, found[plan.folder]) for plan in runs if not is_finished(plan.folder)]:
+        raise UserError(
+            f"{len(failed)} of {counted(len(runs), 'run')} did not finish. The same command tries again."
+            + listing(failed, limit=len(failed))
+        )
+    return plans
+
+
+def _check(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm | None, dry_run: bool) -> None:
+    for plan in runs:
+        if is_finished(plan.folder):
+            read_result(plan.folder)  # a damaged one is better found now than in the middle of the sweep
+    for logger in dict.fromkeys(plan.wandb for plan in runs if plan.wandb and is_unsent(plan)):
+        check_key(logger)
+    if slurm:
+        check_slurm(waiting, slurm, dry_run)
+    check_cost(waiting)
+
+
+def _prepare(waiting: Sequence[Plan]) -> None:
+    """Download and buy what the runs need, since compute nodes often have no network."""
+    for weights in dict.fromkeys(plan.weights for plan in waiting):
+        fetch(*weights)
+    prepare_generators(waiting)
+    for plan in (plan for plan in waiting if is_finished(plan.folder)):
+        say(f"The model in {plan.folder} is damaged, and is made again.", "yellow")
+        shutil.rmtree(plan.folder / MODEL)
+
+
+def record_sweep(plans: Sequence[Plan], command: str) -> None:
+    for output in dict.fromkeys(plan.folder.parent for plan in plans):
+        own = [plan for plan in plans if plan.folder.parent == output]
+        requests = [Request(folder=p.folder.name, config=p.config.settings(), identity=identity_of(p)) for p in own]
+        write_sweep(output, requests, command)
+
+
+def _run_on_slurm(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm, alone: bool) -> bool:
+    """Whether the jobs have ended."""
+    if waiting:
+        submit(waiting, slurm)
+    if not watch(runs, slurm.wait):
+        return False
+    finished = [plan for plan in runs if is_finished(plan.folder)]
+    if unsent := [plan for plan in finished if is_unsent(plan)]:  # compute nodes often cannot reach W&B
+        run_here(unsent)
+    elif alone and finished:
+        show_result(finished[0], read_result(finished[0].folder))
+    return True

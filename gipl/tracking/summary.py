@@ -1,0 +1,132 @@
+"""What the terminal says before a run starts and after it ends."""
+
+import shutil
+import sys
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from gipl.config.plugins import is_ours
+from gipl.planning.identity import identity_of
+from gipl.planning.plan import Plan
+from gipl.store.result import Result, read_result
+from gipl.store.status import is_finished
+from gipl.terminal import command, counted, say, show_table
+
+BRANCHES = {
+    "zero_shot": "zero-shot",
+    "finetune": "plain fine-tune",
+    "pseudo": "pseudo-labels",
+    "generative": "generated images",
+    "both": "pseudo-labels after generated images",
+}
+BASELINES = {**BRANCHES, "start": "start of LoRA"}
+
+
+def show_plan(plan: Plan) -> None:
+    task, support = plan.task, plan.task.support.images
+    say(f"\n{plan.folder.name}", "bold")
+    boxes = counted(sum(len(image.objects) for image in support), "box")
+    learns = f"learns from {boxes} in {counted(len(support), 'image')} and " if support else ""
+    say(
+        f"{plan.config.detector.name} {learns}predicts {counted(len(task.classes), 'class')} "
+        f"on {counted(len(task.scored.images), task.scored_name + ' image')}."
+    )
+    for note in plan.notes:
+        say(note, "yellow")
+
+
+def show_dry_run(runs: Sequence[Plan], waiting: Sequence[Plan], combinations: int) -> None:
+    """`waiting` are those of the runs that are still to do."""
+    unfinished = {plan.folder for plan in waiting}
+    users = Counter(stage.folder_in(plan.store) for plan in waiting for stage in plan.stages)
+    to_do = {}
+    for plan in runs:
+        show_plan(plan)
+        if plan.folder not in unfinished:
+            say("Finished already.")
+            continue
+        for stage in plan.stages:
+            folder, is_done = stage.folder_in(plan.store), stage.is_done(plan.store)
+            rounds = f"{counted(stage.epochs, stage.epoch_name)} of " if stage.epoch_name else ""
+            state = "done already" if is_done else "begun" if stage.checkpoint_in(plan.store).exists() else "to do"
+            shared = f", shared by {users[folder]} runs" if users[folder] > 1 else ""
+            say(f"  {stage.name:<10} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}{shared}")
+            if not is_done:
+                to_do[folder] = stage.steps
+        say(f"  predict into {plan.folder}")
+    asked = f" for {combinations} combinations of settings" if combinations > len(runs) else ""
+    say(
+        f"\n{counted(len(runs), 'run')}{asked}: {len(runs) - len(waiting)} finished, {len(waiting)} to do, with "
+        f"{counted(len(to_do), 'stage')} to train, of {counted(sum(to_do.values()), 'step')} in all.",
+        "bold",
+    )
+
+
+def _scores(metrics: Mapping[str, Any] | None) -> list[str]:
+    return ["-" if not metrics or metrics[name] is None else f"{metrics[name]:.1f}" for name in ("AP50", "AP")]
+
+
+def show_result(plan: Plan, result: Result) -> None:
+    if metrics := result["metrics"]:
+        config = plan.config
+        name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.has_lora else "")
+        if config.generates and not config.generator.share:
+            name += " (none: the control)"
+        earlier = {model: role for role, model in reversed(identity_of(plan).before.items())}  # each model once
+        rows = [
+            [f"before: {BASELINES[role]}", *_scores(before)]
+            for role, before in result["baselines"].items()
+            if role in earlier.values()
+        ]
+        rows.append([f"after: {name}" if rows else name, *_scores(metrics)])
+        if len(metrics["per_class"]) > 1:
+            rows += [[f"  {name}", *_scores(values)] for name, values in metrics["per_class"].items()]
+        synthetic = "synthetic " if config.dataset.format == "demo" else ""
+        images = counted(len(plan.task.scored.images), f"{synthetic}{plan.task.scored_name} image")
+        show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
+        if "VOC07" in metrics:
+            say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
+    if made := result["generated"]:
+        lost = "".join(f"; {count}: {why}" for why, count in {**made["rejected"], **made["not_made"]}.items())
+        say(f"Generated images: {made['kept']} kept, with {counted(made['boxes'], 'box')}{lost}")
+    if result["rounds"]:
+        say(f"Pseudo boxes by round: {', '.join(str(entry['pseudo_boxes']) for entry in result['rounds'])}")
+        if result["rounds"][0].get("recall") is not None:
+            for name in ("precision", "recall"):
+                shares = ("-" if entry[name] is None else f"{entry[name]:.0f}%" for entry in result["rounds"])
+                say(f"  {name} against the boxes left out: {', '.join(shares)}")
+    if plan.final:
+        say(f"Trainable weights: {result['trainable_weights']:,} of {result['total_weights']:,}")
+    say(f"Run folder: {plan.folder}")
+
+
+def _gipl() -> list[str]:
+    return ["gipl"] if shutil.which("gipl") else [sys.executable, "-m", "gipl"]
+
+
+def show_next(plan: Plan, config_dirs: Sequence[Path]) -> None:
+    images = plan.task.scored.images[0].path.parent
+    gipl, target = _gipl(), plan.setup.model.target
+    own = [] if is_ours(target) else ["--allow", target, *(f"--config-dir={folder}" for folder in config_dirs[-1:])]
+    say("\nNext, find objects in a folder of images:")
+    say("  " + command(*gipl, "predict", plan.folder, images, "--out", "predictions", *own), "bold")
+    if plan.config.dataset.format == "demo":
+        say("Or train on your own dataset, which may also be yolo, voc, labelme or cvat:")
+        say("  " + command(*gipl, "train", "dataset=coco", "dataset.root=DIR"), "bold")
+
+
+def show_sweep(runs: Sequence[tuple[Sequence[str], Plan]]) -> None:
+    """One row per run, named by the overrides in which it differs from the others."""
+    common = set.intersection(*(set(overrides) for overrides, _ in runs))
+    rows = [
+        [
+            command(*(word for word in overrides if word not in common)),
+            *(_scores(read_result(plan.folder)["metrics"]) if is_finished(plan.folder) else ["failed", ""]),
+        ]
+        for overrides, plan in runs
+    ]
+    show_table(counted(len(runs), "run"), ["", "AP50", "AP"], rows)
+    say("For means over seeds, plots and pictures:")
+    say("  " + command(*_gipl(), "report", runs[0][1].folder.parent), "bold")

@@ -1,0 +1,3 @@
+# @package _global_
+shots: 5
+seed: 10

@@ -1,0 +1,3 @@
+# @package _global_
+shots: 1
+seed: 10

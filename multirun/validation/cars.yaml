@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /dataset: cars
+eval:
+  split: rest  # it has no val split

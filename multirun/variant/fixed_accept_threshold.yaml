@@ -1,0 +1,3 @@
+# @package _global_
+threshold:
+  min_accept_threshold: 0.6

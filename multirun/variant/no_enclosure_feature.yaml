@@ -1,0 +1,3 @@
+# @package _global_
+threshold:
+  enclosure_weight: 0

@@ -1,0 +1,3 @@
+# @package _global_
+threshold:
+  few_boxes_weight: 0

@@ -1,0 +1,3 @@
+# @package _global_
+threshold:
+  ignore_regions: false

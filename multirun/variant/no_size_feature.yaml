@@ -1,0 +1,3 @@
+# @package _global_
+threshold:
+  size_weight: 0

@@ -1,0 +1,3 @@
+# @package _global_
+warmup:
+  ignore_top: 0
