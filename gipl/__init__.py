@@ -12,12 +12,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from gipl.api.model import Detections, Model, load
     from gipl.api.training import Metrics, Run, train
-    from gipl.data.records import Box, Image
+    from gipl.data.records import Box, Image, Images
     from gipl.detectors.base import Detector
     from gipl.errors import UserError
     from gipl.generate.base import GeneratedImage, Generator
+    from gipl.inference.views import Predictor
     from gipl.nn.tensors import Candidates, Example
-    from gipl.pseudo.base import Labeller
+    from gipl.pseudo.base import Labeller, Round
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,9 +30,12 @@ __all__ = [
     "GeneratedImage",
     "Generator",
     "Image",
+    "Images",
     "Labeller",
     "Metrics",
     "Model",
+    "Predictor",
+    "Round",
     "Run",
     "UserError",
     "load",
@@ -40,12 +44,13 @@ __all__ = [
 _MODULES = {
     "api.model": ("Detections", "Model", "load"),
     "api.training": ("Metrics", "Run", "train"),
-    "data.records": ("Box", "Image"),
+    "data.records": ("Box", "Image", "Images"),
     "detectors.base": ("Detector",),
     "errors": ("UserError",),
     "generate.base": ("GeneratedImage", "Generator"),
     "nn.tensors": ("Candidates", "Example"),
-    "pseudo.base": ("Labeller",),
+    "pseudo.base": ("Labeller", "Round"),
+    "inference.views": ("Predictor",),
 }
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name

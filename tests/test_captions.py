@@ -1,8 +1,5 @@
 """Class lists as captions, and Grounding DINO's loss and scores on them."""
 
-import zlib
-
-import numpy as np
 import pytest
 import tiny_models
 import torch
@@ -10,7 +7,6 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 from reference import on_the_cpu, spec
-from safetensors.torch import load_file, save_file
 from torchvision.ops import box_convert, sigmoid_focal_loss
 from torchvision.transforms.v2.functional import normalize
 
@@ -119,22 +115,6 @@ def test_its_boxes_and_token_scores_are_those_of_transformers(tmp_path, kind, sh
     torch.testing.assert_close(found.scores[:, 3], stock.logits[0, :, 8:10].sigmoid().mean(dim=1))
 
 
-def with_pinned_weights(folder, kind):
-    """Each tensor is drawn from its name in the checkpoint, so no version's own initialisation has a part in it."""
-    tiny_models.save_grounding_dino(folder, kind=kind)
-    tensors = load_file(folder / "model.safetensors")
-    for name, tensor in tensors.items():
-        if tensor.is_floating_point():
-            values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(tensor.shape)
-            if tensor.ndim > 1:
-                values *= 2 / tensor[0].numel() ** 0.5
-            else:  # a bias, or a norm's scale
-                values = 0.1 * values + name.endswith("weight")
-            tensor.copy_(torch.tensor(values * (0.1 if name.startswith("model.decoder.layer_norm") else 1)))
-    save_file(tensors, folder / "model.safetensors", {"format": "pt"})
-    return folder
-
-
 # The mean score of each class and the mean box, by the stock models of transformers 5.23.0 and 5.27.1.
 PINNED = {
     "GroundingDinoForObjectDetection": [
@@ -165,7 +145,9 @@ PINNED = {
 @pytest.mark.parametrize("kind", PINNED)
 def test_its_outputs_are_the_pinned_ones(tmp_path, kind):
     """A comparison with the installed transformers cannot see a fault in that. Version 5.22 fails this test."""
-    folder = with_pinned_weights(tmp_path, getattr(transformers, kind))
+    folder = tiny_models.pinned(
+        tiny_models.save_grounding_dino(tmp_path / "drawn", getattr(transformers, kind)), tmp_path / "pinned"
+    )
     with torch.no_grad():
         found = on_the_cpu(GroundingDino(spec(NAMES, NAMES), fetch(str(folder))).eval()).propose(PIXELS)
     means = torch.cat([found.scores.mean(dim=0), found.boxes.mean(dim=0)])

@@ -89,6 +89,15 @@ def test_two_copies_of_a_sweep_end_as_one_would(tiny_run, processes, target):
         assert (logs.count("Fine-tuning: 3/3"), logs.count("Loading the detector")) == (2, 4)
 
 
+def test_each_value_of_the_accept_threshold_gets_its_own_folder_and_they_share_the_warm_up(tiny_run):
+    main(["train", "-m", *tiny_run("threshold.accept_threshold=0.01,0.2,0.6")])
+    counts = {one["config"]["threshold"]["accept_threshold"]: one["rounds"][0]["pseudo_boxes"] for one in results()}
+    assert counts[0.01] > counts[0.2] >= counts[0.6]
+    assert len(trained("outputs", "warmup")) == 1
+    main(["report", "outputs"])
+    assert "auto, threshold.accept_threshold=0.2" in Path("outputs/report/methods.csv").read_text()
+
+
 def test_a_lock_that_is_held_too_long_or_cannot_be_had_is_done_without(tmp_path, monkeypatch):
     entered = []
     with locks.lock_for(tmp_path / "work", 0):

@@ -1,10 +1,14 @@
 """Tiny random models of the real architectures, saved in the layouts of their real weights."""
 
+import shutil
 import string
+import zlib
 from functools import partial
 
+import numpy as np
 import torch
 import transformers
+from safetensors.torch import load_file, save_file
 from tokenizers.pre_tokenizers import ByteLevel
 
 from gipl.detectors.diffusiondet import network as diffusiondet
@@ -79,8 +83,10 @@ def save_relative(folder, kind, **settings):
     model = kind(kind.config_class(**settings, num_labels=5))
     as_after_training(model)
     for name, weight in model.named_parameters():
-        if weight.ndim == 4:  # or the image would fade away in the many convolutions, whose norms are not fitted
+        if weight.ndim == 4:  # with the stock start, the image would fade away in the many convolutions and norms
             torch.nn.init.kaiming_normal_(weight)
+        if weight.ndim == 1 and name.endswith("weight"):
+            torch.nn.init.ones_(weight)
         if name.endswith(("detection_tokens", "position_embeddings")):  # YOLOS starts with all its queries the same
             torch.nn.init.normal_(weight)
     model.save_pretrained(folder)
@@ -178,6 +184,29 @@ def save_diffusiondet(folder):
 def save_resnet(folder):
     torch.save({**tiny_diffusiondet().resnet.state_dict(), "fc.bias": torch.zeros(9)}, folder / "resnet.pth")
     return folder / "resnet.pth"
+
+
+def pin(tensors, gain):
+    """Draw each tensor from its name, so that no library version's own initialisation has a part in it."""
+    for name, tensor in tensors.items():
+        if tensor.is_floating_point():
+            values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(tensor.shape)
+            if tensor.ndim > 1:
+                values *= gain / tensor[0].numel() ** 0.5
+            else:  # a bias, or a norm's scale or variance
+                values = 0.1 * values + name.endswith(("weight", "running_var"))
+            tensor.copy_(torch.tensor(values * (0.1 if name.startswith("model.decoder.layer_norm") else 1)))
+    return tensors
+
+
+def pinned(weights, folder, gain=2):
+    """A copy of a tiny model's folder or checkpoint, with pinned tensors."""
+    shutil.copytree(weights if weights.is_dir() else weights.parent, folder)
+    if weights.is_dir():
+        save_file(pin(load_file(weights / "model.safetensors"), gain), folder / "model.safetensors", {"format": "pt"})
+        return folder
+    torch.save({"model": pin(torch.load(weights)["model"], gain)}, folder / weights.name)
+    return folder / weights.name
 
 
 SAVERS = {

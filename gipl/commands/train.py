@@ -39,7 +39,7 @@ def train(arguments: Sequence[str]) -> None:
 
 def _show(parser: argparse.ArgumentParser, flags: argparse.Namespace, config_dirs: list[Path], name: str) -> None:
     flags.overrides = [readable(word) if "=" in word else word for word in flags.overrides]
-    with using_hydra(), keeping_logging():
+    with using_hydra(config_dirs), keeping_logging():
         hydra = Hydra("gipl", Loader(config_dirs))
         if flags.help:
             hydra.app_help(name, parser, flags)

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, ConfigDict, Field
 
 from gipl.config.fields import Frozen, Text
-from gipl.config.plugins import import_class, source_digest
-from gipl.errors import UserError
+from gipl.config.plugins import import_class, is_ours, source_digest
+from gipl.errors import UserError, first_line
 
 
 def _dotted_name(target: str) -> str:
@@ -69,7 +69,8 @@ class Component(Frozen):
         fields = {field: getattr(self, field) for field in type(self).model_fields.keys() - Component.model_fields}
         named = {name: value for name, value in (fields | context).items() if name in signature.parameters}
         try:
-            signature.bind(*arguments, **named | self.own_settings)
-        except TypeError as error:
-            raise UserError(f"{self.target} is {error}. Add that to its settings.") from error
-        return found(*arguments, **named | self.own_settings)
+            return found(*arguments, **named | self.own_settings)
+        except (TypeError, ValueError, ModuleNotFoundError) as error:  # Lightning's loggers seek their library only now
+            if is_ours(self.target) and not isinstance(error, TypeError):
+                raise
+            raise UserError(f"{self.target} cannot be built ({first_line(error)}). Check its settings.") from error

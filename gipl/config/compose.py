@@ -33,7 +33,7 @@ from gipl.config.paths import HOME
 from gipl.config.plugins import importable
 from gipl.config.schema import Config
 from gipl.config.validate import unknown_key, validate
-from gipl.errors import UserError
+from gipl.errors import UserError, first_few
 
 USE_OUTPUT_DIR = "gipl names each run's folder itself. Choose where they go with output_dir=DIR."
 # Hydra's settings that gipl cannot follow, each with the value that it has when nobody sets it.
@@ -84,7 +84,7 @@ class Loader(ConfigLoaderImpl):
 
 
 @contextmanager
-def using_hydra() -> Iterator[None]:
+def using_hydra(config_dirs: Sequence[Path] = ()) -> Iterator[None]:
     """Set up the global state that Hydra's loader reads, and turn its errors into ours."""
     before = version.getbase()
     version.setbase("1.3")
@@ -96,10 +96,25 @@ def using_hydra() -> Iterator[None]:
             yield
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
-    except (yaml.YAMLError, UnicodeDecodeError, ValueError, RecursionError) as error:
-        raise UserError(f"A YAML file cannot be used: {' '.join(str(error).split())}. Correct it.") from error
+    except RecursionError as error:
+        raise UserError(
+            f"A YAML file in {first_few(config_dirs)} includes itself through its defaults. To build on one of gipl's "
+            "files, give yours another name."
+        ) from error
+    except (yaml.YAMLError, ValueError, OSError) as error:
+        raise UserError(_broken_file(config_dirs) or explain(error)) from error
     finally:
         version.VersionBase.instance().version_base = before
+
+
+def _broken_file(config_dirs: Sequence[Path]) -> str | None:
+    """Most of the errors in reading a file do not name it."""
+    for path in (path for folder in config_dirs for path in sorted(folder.rglob("*.yaml"))):
+        try:
+            OmegaConf.load(path)
+        except (yaml.YAMLError, ValueError, OSError) as error:
+            return f"{path} cannot be read: {' '.join(str(error).split())}. Write KEY: VALUE lines, in UTF-8."
+    return None
 
 
 def compose(
@@ -108,7 +123,7 @@ def compose(
     words = [readable(word) if "=" in word else word for word in overrides]
     for word in words:
         check_override(word)
-    with using_hydra(), importable(config_dirs):
+    with using_hydra(config_dirs), importable(config_dirs):
         composer = _Composer(Loader(config_dirs), config_name)
         parsed = composer.parser.parse_overrides(words)
         swept = [one for one in parsed if one.is_sweep_override()]

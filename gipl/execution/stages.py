@@ -12,8 +12,6 @@ import torch
 from pytorch_lightning.loggers import Logger
 
 from gipl.checksums import damaged_files, write_checksums
-from gipl.config.component import Component
-from gipl.errors import UserError, first_line
 from gipl.files import atomic_write, read_json, remove_drafts, write_json
 from gipl.hub.weights import Pretrained
 from gipl.inference.adapters import add_adapters
@@ -98,19 +96,10 @@ def _train(rank: Rank, stage: Stage, context: StageContext, state: StageState, w
         ancestor.hand_on(data, images, ancestor.folder_in(context.store))
     resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(context.store), state), resources.save_every)
     titles = [f"{stage.title} {number}" if stage.epoch_name else stage.title for number in range(1, stage.epochs + 1)]
-    loggers = [_logger(component, context.logs, stage.name) for component in resources.loggers]
+    loggers = [component.build(Logger, save_dir=context.logs, name=stage.name) for component in resources.loggers]
     fit(data, titles, watch, [resume, *stage.set_up(data, images)], loggers)
     if rank.index == 0:
         _save(stage, data, context.store)
-
-
-def _logger(component: Component, folder: Path, name: str) -> Logger:
-    try:
-        return component.build(Logger, save_dir=folder, name=name)
-    except ModuleNotFoundError as error:  # Lightning's loggers look for their library only now
-        raise UserError(
-            f"{component.target} lacks a package, which you need to install: {first_line(error)}"
-        ) from error
 
 
 def _save(stage: Stage, data: SupportData, store: Path) -> None:

@@ -8,8 +8,8 @@ from gipl.config.compose import Sweep
 from gipl.config.launcher import Slurm
 from gipl.data.task import Tasks
 from gipl.errors import UserError, listing
+from gipl.execution.check_plugins import check_plugins
 from gipl.execution.generation import check_cost, prepare_generators
-from gipl.execution.plugins import check_plugins
 from gipl.hub.card import MODEL
 from gipl.hub.weights import fetch
 from gipl.planning.identity import identity_of

@@ -79,7 +79,7 @@ def open_run(logger: LoggerConfig, output: Path, name: str, job_type: str, confi
         job_type=job_type,
         id=uuid.uuid4().hex[:12],  # offline attempts with one id would overwrite each other when they are synced
         config=config,
-        dir=output,
+        dir=output.resolve(),  # W&B's own process keeps the working folder of the first run
         mode="offline" if logger.offline else None,
         reinit="create_new",
         settings=settings,

@@ -9,10 +9,20 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler
 
+from gipl.config.component import Component
 from gipl.errors import UserError
 from gipl.inference.runner import LOWER_THE_RATES, Runner
 from gipl.nn.tensors import Example
 from gipl.training.recipe import Recipe
+
+
+def optimizer_and_schedule(
+    groups: list[dict[str, Any]], optimizer: Component, schedule: Component, weight_decay: float, steps: int
+) -> tuple[Optimizer, LRScheduler]:
+    peaks = [group["lr"] for group in groups]
+    built = optimizer.build(Optimizer, groups, weight_decay=weight_decay)
+    # torch's schedules have two names for their length.
+    return built, schedule.build(LRScheduler, built, max_lr=peaks, total_steps=steps, T_max=steps)
 
 
 class DetectorModule(LightningModule):
@@ -31,10 +41,9 @@ class DetectorModule(LightningModule):
         ]
         if not groups:
             raise UserError("No weight of the detector would train. Check its groups, detector.parts and freeze.")
-        optimizer = recipe.optimizer.build(Optimizer, groups, weight_decay=recipe.weight_decay)
-        peaks = [group["lr"] for group in groups]
-        lengths = dict.fromkeys(("total_steps", "T_max"), recipe.steps)  # torch's schedules have these two names for it
-        schedule = recipe.schedule.build(LRScheduler, optimizer, max_lr=peaks, **lengths)
+        optimizer, schedule = optimizer_and_schedule(
+            groups, recipe.optimizer, recipe.schedule, recipe.weight_decay, recipe.steps
+        )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def on_before_optimizer_step(self, optimizer: Optimizer) -> None:

@@ -2,7 +2,9 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
+from tempfile import TemporaryDirectory
 
+from gipl.config.component import Component
 from gipl.config.method import ADAMW, Calibration
 from gipl.config.plugins import import_class, is_ours
 from gipl.config.schema import Config
@@ -30,10 +32,10 @@ ARGUMENTS = {
 def check_plugins(configs: Sequence[Config], typed: Mapping[str, str]) -> None:
     """Refuse a class that cannot be used, and a setting on the command line that the user's class does not take."""
     for config in configs:
-        for key, component in config.components.items():
-            if not is_ours(component.target) and component.bare != ADAMW:
-                quiet_libraries()
-                component.load(import_class(BASES[key.partition(".")[0]]))
+        own = {key: one for key, one in config.components.items() if not is_ours(one.target) and one.bare != ADAMW}
+        for key, component in own.items():
+            quiet_libraries()
+            _try_to_build(key.partition(".")[0], component, config)
     for key, override in typed.items():
         section, _, name = key.partition(".")
         if name in ARGUMENTS.get(section, ()) and not any(_takes(config, section, name) for config in configs):
@@ -41,6 +43,23 @@ def check_plugins(configs: Sequence[Config], typed: Mapping[str, str]) -> None:
             raise UserError(
                 f"{override} would have no effect. {target} has no argument {name}. Remove it, or add that."
             )
+
+
+def _try_to_build(section: str, component: Component, config: Config) -> None:
+    base = import_class(BASES[section])
+    component.load(base)
+    if section in ("threshold", "callbacks"):
+        component.build(base)
+    elif section == "loggers":
+        with TemporaryDirectory() as folder:
+            component.build(base, save_dir=folder)
+    elif section in ("optimizer", "schedule"):
+        import torch
+
+        from gipl.training.module import optimizer_and_schedule
+
+        groups = [{"params": [torch.nn.Parameter(torch.zeros(1))], "lr": config.detector.class_lr}]
+        optimizer_and_schedule(groups, config.optimizer, config.schedule, config.detector.weight_decay, steps=100)
 
 
 def _takes(config: Config, section: str, name: str) -> bool:
