@@ -1,6 +1,6 @@
 """Transformers' networks, with a loss and a class scorer of our own.
 
-The stock loss teaches the proposal head nothing, and the stock post-processing returns phrases and not classes.
+The stock loss gives the proposal head no gradient, and the stock post-processing returns phrases and not classes.
 """
 
 import math
