@@ -4,6 +4,7 @@ import argparse
 import io
 import sys
 from collections.abc import Mapping, Sequence
+from importlib import import_module
 from pathlib import Path
 
 import gipl
@@ -67,32 +68,9 @@ def _dispatch(arguments: Sequence[str]) -> None:
     if not arguments or arguments[0] not in commands or "--version" in arguments:
         parser.parse_args(["--version"] if "--version" in arguments else arguments or ["--help"])  # it exits
     name, *rest = arguments
-    options = {} if name == "train" else vars(commands[name].parse_intermixed_args(rest))  # Hydra parses those of train
-    match name:
-        case "train":
-            from gipl.commands.train import train
-
-            train(rest)
-        case "check":
-            from gipl.commands.check import check
-
-            check(**options)
-        case "submit":
-            from gipl.commands.submit import submit
-
-            submit(**options)
-        case "predict":
-            from gipl.commands.predict import predict
-
-            predict(**options)
-        case "status":
-            from gipl.commands.status import show_status
-
-            show_status(**options)
-        case "report":
-            from gipl.commands.report import report
-
-            report(**options)
+    # Each command is a function of its own name, in a module of that name. Hydra parses the arguments of train.
+    options = {"arguments": rest} if name == "train" else vars(commands[name].parse_intermixed_args(rest))
+    getattr(import_module(f"gipl.commands.{name}"), name)(**options)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -5,7 +5,7 @@ import re
 import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import TypeVar
 
@@ -28,13 +28,13 @@ for _logger in (log, progress_log):
     _logger.addHandler(logging.NullHandler())
 
 
-def _harmless(text: str) -> str:
+def _escaped(text: str) -> str:
     """A name from a label file must not move the cursor or retitle the window."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def say(text: str, style: str | None = None) -> None:
-    text = _harmless(text)
+    text = _escaped(text)
     console.print(text, style=style, soft_wrap=True)
     log.info(text)
 
@@ -51,7 +51,7 @@ def command(*words: object) -> str:
 
 def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]], left: bool = False) -> None:
     """On a narrow terminal a cell wraps between its words, and in a file never. A number is never cut."""
-    rows = [[_harmless(cell) for cell in row] for row in rows]
+    rows = [[_escaped(cell) for cell in row] for row in rows]
     table = Table(box=box.SIMPLE_HEAD)
     for index, column in enumerate(zip(header, *rows, strict=True)):
         pieces = " ".join(column).split() if console.is_terminal else column
@@ -72,6 +72,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
     bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), console=console, transient=True)
     task = bar.add_task(title, total=total, completed=done)
+    is_live = console.is_terminal and console.file.isatty()  # a notebook takes colours, but cannot move its cursor
 
     def advance() -> None:
         nonlocal done, last_line, last_note
@@ -81,15 +82,12 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
         if now - last_note >= SECONDS_BETWEEN_NOTES:
             last_note = now
             progress_log.info(f"{title}: {done}/{total}")
-        if not console.is_terminal and now - last_line > SECONDS_BETWEEN_LINES and done < total:
+        if not is_live and now - last_line > SECONDS_BETWEEN_LINES and done < total:
             last_line = now
             left = timedelta(seconds=round((now - start) / (done - first) * (total - done)))
             say(f"{title}: {done}/{total}, {left} left")
 
-    if console.is_terminal:
-        with bar:
-            yield advance
-    else:
+    with bar if is_live else nullcontext():
         yield advance
     say(f"{title}: {done}/{total} in {time.monotonic() - start:.0f} s", "dim")
 

@@ -33,7 +33,7 @@ os.environ["DASHSCOPE_HTTP_BASE_URL"] = "http://127.0.0.1:9"
 os.environ.pop("DASHSCOPE_API_KEY", None)
 
 OPTIONS = {path.stem for path in (HOME / "conf" / "detector").glob("*.yaml")}
-DETECTORS = sorted(OPTIONS - {"hf"} | set(tiny_models.HF))
+DETECTORS = sorted({*OPTIONS, *tiny_models.HF} - {"hf", "grounding_dino_base", "rt_detr_v2"})  # those add no code
 if HAS_GPU := torch.cuda.is_available():
     torch.cuda.init()  # from now on this process keeps its GPU, whatever CUDA_VISIBLE_DEVICES says
 

@@ -117,7 +117,7 @@ def test_no_other_way_in_takes_a_near_duplicate_of_a_scored_image(plan):
 
 
 def test_a_large_dataset_is_decoded_once_for_all_commands(data, tiny_run, capsys, monkeypatch):
-    monkeypatch.setattr("gipl.data.fingerprints.WORTH_SAVING", 1)
+    monkeypatch.setattr("gipl.data.fingerprints.MIN_BYTES_TO_SAVE", 1)
 
     def decoded():
         main(["train", *tiny_run("dry_run=true")])

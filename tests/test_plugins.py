@@ -4,6 +4,7 @@ import csv
 import shutil
 import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 import tiny
@@ -95,6 +96,17 @@ def test_editing_the_users_class_makes_a_new_run_and_a_stale_import_is_refused(o
     main(command)
     sides = [tiny.read(path)["annotations"][-1]["bbox"][2] for path in Path("outputs").glob("*/labels/round_1.json")]
     assert sorted(sides) == [8, 18]
+
+
+def test_each_definition_of_a_class_in_a_notebook_makes_a_run_of_its_own(tiny_run, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+    cell = "import gipl\nclass Mine(gipl.Labeller):\n def label(self, images, *_): return [[gipl.Box((1, 1, 9, 9), 0)] * %d] * 4"
+    runs = []
+    for boxes in (1, 2):
+        exec(cell % boxes, vars(notebook))
+        runs += [gipl.train(*tiny_run("threshold._target_=__main__.Mine")) for _ in range(2)]
+    assert [run.result["rounds"][0]["pseudo_boxes"] for run in runs] == [4, 4, 8, 8]
+    assert len({run.folder for run in runs}) == 2
 
 
 def test_callbacks_loggers_and_the_optimiser_are_the_users_and_the_run_still_resumes_exactly(own):

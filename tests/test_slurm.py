@@ -12,6 +12,7 @@ import tiny
 from outcomes import everything, leftovers, results, trained
 
 from gipl.cli import main
+from gipl.config.paths import HOME
 from gipl.execution.generation import prepare_generators
 
 GIPL = [sys.executable, "-m", "gipl"]
@@ -106,6 +107,16 @@ def test_jobs_compose_scenes_once_and_end_as_a_local_sweep_does(cluster, tiny_ru
     cluster.run(*GIPL, *sweep, "output_dir=local")
     assert everything("outputs") == everything("local")
     assert (len(results()), len(trained("outputs", "generative"))) == (2, 1)
+
+
+def test_a_job_and_its_workers_find_the_users_own_classes(cluster, tiny_run):
+    own = [
+        "--config-dir",
+        str(HOME / "examples"),
+        *tiny_run("threshold=relative", "train.devices=2", "train.device=cpu"),
+    ]
+    cluster.run(*GIPL, "train", *own, *SLURM[1:], "hydra/launcher=submitit_slurm", "hydra.launcher.cpus_per_task=2")
+    assert results()[0]["rounds"][0]["pseudo_boxes"] > 0
 
 
 def test_a_job_trains_on_bought_images_without_the_service_or_its_key(cluster, tiny_run, plan, server, monkeypatch):

@@ -18,7 +18,7 @@ from gipl.cli import main
 from gipl.errors import UserError
 from gipl.execution.run import run
 from gipl.store import locks
-from gipl.store.status import SILENCE, Status, this_process, write_status
+from gipl.store.status import HEARTBEAT_TIMEOUT, Status, this_process, write_status
 from gipl.sweep.waves import waves
 
 SWEEP = ("seed=0,1", "threshold.score=0.02", "branch.rounds=2", "lora.rank=0,2", "train.save_every=0")
@@ -199,11 +199,11 @@ def test_status_believes_a_run_only_while_its_process_shows_signs_of_life(train,
         os.utime(run / "status.json", (time.time() - silent,) * 2)
         return status_lines(capsys, str(run.parent))
 
-    assert shown(silent=2 * SILENCE).startswith(f"running   {run.name}  Fine-tuning: 2/3")
+    assert shown(silent=2 * HEARTBEAT_TIMEOUT).startswith(f"running   {run.name}  Fine-tuning: 2/3")
     assert shown("queued").startswith("queued")
     assert "ended unexpectedly (Fine-tuning: 2/3)" in shown(born=0)  # its id has gone to another process
-    assert shown(host="elsewhere", silent=SILENCE / 2).startswith("running")
-    assert shown(host="elsewhere", silent=2 * SILENCE).startswith("failed")
+    assert shown(host="elsewhere", silent=HEARTBEAT_TIMEOUT / 2).startswith("running")
+    assert shown(host="elsewhere", silent=2 * HEARTBEAT_TIMEOUT).startswith("failed")
 
 
 @pytest.mark.parametrize("command", ["status", "report"])

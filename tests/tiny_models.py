@@ -215,7 +215,6 @@ SAVERS = {
     "detr": save_detr,
     "grounding_dino": save_grounding_dino,
     **HF,
-    "grounding_dino_base": save_grounding_dino,
     "mm_grounding_dino": partial(save_grounding_dino, kind=transformers.MMGroundingDinoForObjectDetection),
     "glip": partial(save_glip, kind=Glip),
     "glip_large": partial(save_glip, kind=GlipLarge),

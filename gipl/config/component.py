@@ -1,7 +1,6 @@
 """A section of the settings that names a class in `_target_`, with the arguments of its constructor."""
 
 import inspect
-import sys
 from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ConfigDict, Field
@@ -18,7 +17,7 @@ def _dotted_name(target: str) -> str:
 
 
 Target = Annotated[str, AfterValidator(_dotted_name)]
-_SOURCE_AT_IMPORT: dict[tuple[str, int], str | None] = {}  # by target, and by which import of its module it came from
+_SOURCE_AT_FIRST_USE: dict[type, str | None] = {}  # reloading a module makes new classes
 
 
 class Component(Frozen):
@@ -50,8 +49,7 @@ class Component(Frozen):
     def load(self, base: type = object) -> type:
         """Import the class, and check that it is the one that was planned with and that it takes its settings."""
         found = import_class(self.target, base)
-        imported = (self.target, id(sys.modules[found.__module__].__spec__))
-        if self.source and _SOURCE_AT_IMPORT.setdefault(imported, source_digest(self.target)) != self.source:
+        if self.source and _SOURCE_AT_FIRST_USE.setdefault(found, source_digest(self.target)) != self.source:
             raise UserError(
                 f"The file of {self.target} changed after Python imported it, or after the run was queued. "
                 "Run the command again or, in a notebook, reload its module."

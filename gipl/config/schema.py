@@ -93,7 +93,7 @@ class DetectorConfig(Component):
     options: tuple[Literal["proposals", "sampling_steps", "pool_last_step"], ...]  # which of these the detector reads
     proposals: Annotated[Count, Field(le=10_000), DIFFUSIONDET]
     sampling_steps: Annotated[Count, Field(le=100), DIFFUSIONDET]
-    pool_last_step: Annotated[bool, DIFFUSIONDET]
+    pool_last_step: Annotated[bool, applies("Only DiffusionDet reads it, and only with several sampling steps.")]
     parts: Parts
     freeze: Annotated[Parts, applies("It applies to training without adapters. Beside them, use lora.also_train.")]
     lora_parts: Annotated[Parts, LORA]
@@ -107,6 +107,16 @@ class DetectorConfig(Component):
     weight_decay: Annotated[NonNegative, TRAINS]
     clip: Annotated[Positive, TRAINS]
     flips: Annotated[tuple[Flip, ...], AS_LIST, AS_SET, TRAINS]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """For the constructor of the detector's class."""
+
+        def value(option: str) -> Any:
+            has_no_choice = option == "pool_last_step" and self.sampling_steps == 1  # the only step is always reported
+            return has_no_choice or getattr(self, option)
+
+        return {option: value(option) for option in self.options} | self.own_settings
 
     @property
     def open_vocabulary(self) -> bool:

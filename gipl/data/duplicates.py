@@ -21,7 +21,7 @@ MAX_DIFFERENCE = 0.5  # of any one cell, in standard deviations of the thumbnail
 MIN_CONTRAST = 1  # grey levels; a flatter image has nothing to be recognised by
 BLUR = 0.7  # cells
 BORDER = 2  # cells that are not compared, since a shift or a crop brings new content into them
-MOST_PASSES = 4
+MAX_PASSES = 4
 BATCH = 512  # pairs
 
 
@@ -47,7 +47,7 @@ def duplicate_groups(
     thumbnails = np.array([one.thumbnail for one in fingerprints.values()]).reshape(-1, SIDE, SIDE)
     rows = [row for (kind, _), row in first.items() if kind == "pixels" and thumbnails[row].std() >= MIN_CONTRAST]
     # An image with many close copies has only those as neighbours, so each further pass keeps one image per group.
-    for _ in range(MOST_PASSES):
+    for _ in range(MAX_PASSES):
         count = groups.n_subsets
         for row, other in _near_duplicates(thumbnails[rows], extra[rows]) if len(rows) > 1 else ():
             groups.merge(rows[row], rows[other])

@@ -20,8 +20,8 @@ from gipl.terminal import counted, progress
 VERSION = 1  # raise it when the image reader or the thumbnail changes
 SIDE = 32  # of a thumbnail
 STRIP = 512  # rows that are hashed at a time
-MOST_THREADS = 8
-WORTH_SAVING = 5_000_000  # bytes of newly decoded files; fewer are as quick to decode again
+MAX_THREADS = 8
+MIN_BYTES_TO_SAVE = 5_000_000  # bytes of newly decoded files; fewer are as quick to decode again
 
 
 class Fingerprint(NamedTuple):
@@ -72,7 +72,10 @@ class Fingerprints:
                 self._faults[image.path] = outcome
             else:
                 self._found[image.path] = stored[keys[image.path]] = outcome
-        if self.file and sum(image.path.stat().st_size for image in new if image.path in self._found) >= WORTH_SAVING:
+        if (
+            self.file
+            and sum(image.path.stat().st_size for image in new if image.path in self._found) >= MIN_BYTES_TO_SAVE
+        ):
             with suppress(OSError), atomic_write(self.file) as draft:  # a command does not fail for want of a cache
                 np.savez(draft, rows=np.array([(key, *one) for key, one in stored.items()], ROW))
             remove_drafts(self.file)
@@ -93,7 +96,7 @@ def _decoded(images: list[Image]) -> Iterator[tuple[Image, Fingerprint | UserErr
     if not images:
         return
     largest = max(image.width * image.height for image in images)
-    threads = ThreadPoolExecutor(max(1, min(os.cpu_count() or 1, MOST_THREADS, MAX_PIXELS // max(1, largest))))
+    threads = ThreadPoolExecutor(max(1, min(os.cpu_count() or 1, MAX_THREADS, MAX_PIXELS // max(1, largest))))
     try:
         with progress("Checking images", len(images)) as advance:
             for image, outcome in zip(images, threads.map(_fingerprint, images), strict=True):

@@ -32,11 +32,11 @@ def precision_and_recall(labelled: Images, hidden: Hidden) -> dict[str, float | 
     }
 
 
-def _unmatched(truth: Sequence[Box], claims: Sequence[Box]) -> tuple[Box, ...]:
-    """What is left when each claim in turn has taken the true box of its class that it fits best."""
+def _unmatched(truth: Sequence[Box], candidates: Sequence[Box]) -> tuple[Box, ...]:
+    """The true boxes that remain after greedy matching, in which each candidate takes its best match of its class."""
     left, labels, sides = np.ones(len(truth), dtype=bool), np.array([box.label for box in truth]), _sides(truth)
-    for lock_for in claims if truth else ():
-        overlaps = iou(_sides([lock_for]), sides, [False] * len(truth))[0] * (left & (labels == lock_for.label))
+    for found in candidates if truth else ():
+        overlaps = iou(_sides([found]), sides, [False] * len(truth))[0] * (left & (labels == found.label))
         if overlaps.max() >= SAME_OBJECT:
             left[overlaps.argmax()] = False
     return tuple(box for box, kept in zip(truth, left, strict=True) if kept)

@@ -13,7 +13,7 @@ from gipl.data.shots import rng_for
 from gipl.errors import UserError, listing
 from gipl.terminal import counted
 
-LEAST_BATCH = 100  # of the candidates that are compared with the scored images at a time
+MIN_BATCH = 100  # of the candidates that are compared with the scored images at a time
 
 
 class Leak(UserError):
@@ -87,7 +87,7 @@ def draw_apart(
     queue = sorted(offered, key=lambda image: rng_for(seed, purpose, image).random())
     taken = {one.pixels for one in fingerprints.of(support.images).values()}
     drawn: list[Image] = []
-    size = max(limit, LEAST_BATCH, len(queue) if all(image.objects for image in queue) else 0)
+    size = max(limit, MIN_BATCH, len(queue) if all(image.objects for image in queue) else 0)
     for start in range(0, len(queue), size):
         batch = queue[start : start + size]
         leaks, found = (

@@ -39,7 +39,7 @@ class Task:
     scored: Split  # the images to predict on; there is a score only where they have labels
     scored_name: str
     max_detections: int
-    room: int  # the cap that the most crowded image needs
+    crowd_cap: int  # the `max_detections` that the most crowded image needs
     tiling: Tiling | None
     tile_store: Path
     digests: dict[Path, str]  # of each image's bytes
@@ -158,7 +158,7 @@ class Tasks:
         if support and _selects(config):
             selection, notes = draw_selection(config, dataset, support, scored, fingerprints)
             drawn += notes
-        support, room = support or replace(scored, images=()), _cap(dataset)
+        support, crowd_cap = support or replace(scored, images=()), _cap(dataset)
         task = Task(
             name=dataset_name(settings, dataset.root),
             classes=dataset.classes,
@@ -168,8 +168,8 @@ class Tasks:
             selection=selection,
             scored=scored,
             scored_name=scored_name,
-            max_detections=room if config.eval.max_detections == "auto" else config.eval.max_detections,
-            room=room,
+            max_detections=crowd_cap if config.eval.max_detections == "auto" else config.eval.max_detections,
+            crowd_cap=crowd_cap,
             tiling=_tiling(settings),
             tile_store=config.output / "stages" / "tiles",
             digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},

@@ -64,8 +64,9 @@ def _try_to_build(section: str, component: Component, config: Config) -> None:
 
 def _takes(config: Config, section: str, name: str) -> bool:
     component = config.components[section]
-    if is_ours(component.target) or (
-        section == "threshold" and config.generates
-    ):  # that stage uses the default labeller
-        return True
-    return name in inspect.signature(component.load()).parameters
+    read_by_the_generative_stage = section == "threshold" and config.generates
+    return (
+        is_ours(component.target)
+        or read_by_the_generative_stage
+        or name in inspect.signature(component.load()).parameters
+    )

@@ -21,7 +21,7 @@ from gipl.terminal import say
 KEY = "DASHSCOPE_API_KEY"
 ROUTE = "/services/aigc/multimodal-generation/generation"
 SECONDS = 300  # for an answer
-ATTEMPTS, FIRST_WAIT, LONGEST_WAIT = 8, 2, 60  # rate limits clear within about a minute
+ATTEMPTS, FIRST_WAIT, MAX_WAIT = 8, 2, 60  # rate limits clear within about a minute
 MAX_BYTES, MAX_PIXELS = 50_000_000, 4096**2
 MODERATION = ("DataInspectionFailed", "IPInfringementSuspect")
 KEPT = "The images bought so far are kept, and the same command goes on from them."
@@ -65,7 +65,7 @@ class Qwen(Generator):
         retrying = Retrying(
             retry=retry_if_exception_type(TransientError),
             stop=stop_after_attempt(ATTEMPTS),
-            wait=wait_exponential(FIRST_WAIT, LONGEST_WAIT),
+            wait=wait_exponential(FIRST_WAIT, MAX_WAIT),
             before_sleep=announce,
             reraise=True,
         )

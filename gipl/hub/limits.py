@@ -13,7 +13,7 @@ from gipl.hub.specs import ModelSpec
 OWL_TOKENS = 16  # where its config does not say
 CLIP_WORDS = r"'s|'t|'re|'ve|'m|'ll|'d|\p{L}+|\p{N}|[^\s\p{L}\p{N}]+"
 IN_BRACKETS, TEMPLATE = r"\s*(\([^)]*\)|\[[^]]*\])", r"(?i)^(an? )?(photo|picture|image) of (an? |the )?"
-LONGEST_TOKEN = 40  # letters
+MAX_TOKEN_LETTERS = 40  # letters
 
 
 def _config(folder: Path | None) -> Mapping[str, Any]:
@@ -50,7 +50,9 @@ def fitted_prompts(folder: Path | None, prompts: tuple[str, ...]) -> tuple[str, 
     limit = config.get("text_config", {}).get("max_position_embeddings", OWL_TOKENS)
 
     def shortened(prompt: str, keep_end: bool) -> str:
-        return _shortened(prompt, lambda text: len(text) <= LONGEST_TOKEN * limit and length(text) <= limit, keep_end)
+        return _shortened(
+            prompt, lambda text: len(text) <= MAX_TOKEN_LETTERS * limit and length(text) <= limit, keep_end
+        )
 
     # Names that differ only at their ends keep those, or the classes could not be told apart.
     starts = [shortened(prompt, False) for prompt in prompts]

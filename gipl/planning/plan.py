@@ -95,7 +95,7 @@ class Plan:
     @property
     def max_predictions(self) -> int:
         """For each image. DOTA's own score and files have no cap, so they get as many as the images need."""
-        return max(self.task.max_detections, self.task.room if self.is_dota else 0)
+        return max(self.task.max_detections, self.task.crowd_cap if self.is_dota else 0)
 
     def score_key(self, stage: Stage | None) -> str:
         """A digest of everything that the scores of the stage's model depend on."""
@@ -174,7 +174,7 @@ def model_spec(config: Config, task: Task) -> ModelSpec:
         classes=task.classes,
         prompts=class_prompts(task.classes, config.dataset, detector.prompt) if detector.prompt else (),
         image_size=detector.image_size,
-        options={option: getattr(detector, option) for option in detector.options} | detector.own_settings,
+        options=detector.arguments,
         tiling=task.tiling,
     )
 

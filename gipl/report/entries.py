@@ -20,7 +20,7 @@ from gipl.store.study import Request, read_requests
 from gipl.terminal import counted
 
 # These change no score, or are what the dataset's label stands for.
-UNSHOWN = (
+HIDDEN_SETTINGS = (
     *(
         "seed",
         "output_dir",
@@ -143,7 +143,7 @@ def _settings(config: Config) -> Settings:
     for group, values in stored.items():
         for key, value in values.items() if isinstance(values, dict) else [("name", values)]:
             name = group if key == "name" else f"{group}.{key}"
-            if name not in UNSHOWN and group not in UNSHOWN and key not in ("_target_", "_source_"):
+            if name not in HIDDEN_SETTINGS and group not in HIDDEN_SETTINGS and key not in ("_target_", "_source_"):
                 flat[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
     flat["threshold"] = str(config.threshold.score) if config.threshold.is_algorithm_1 else "auto"
     for group, component in config.components.items():

@@ -20,7 +20,7 @@ def check_replaceable(out: Path, inputs: Sequence[Path]) -> None:
         raise UserError(f"The pictures would be written among the images in {out / PICTURES}. Choose another --out.")
     if (out / BOXES).exists():
         earlier = read_json(out / BOXES)
-        if not isinstance(earlier, dict) or earlier != _sealed(earlier):
+        if not isinstance(earlier, dict) or earlier != _with_digest(earlier):
             raise UserError(f"{out / BOXES} exists, and is not as gipl predict left it. Choose another --out.")
     ours = {PurePosixPath(name).parts[0] for name in _made_before(out)}
     for folder in (out / name for name in (PICTURES, ORIGINALS) if name not in ours):
@@ -44,7 +44,7 @@ def write_predictions(out: Path, found: Images, classes: Sequence[str], category
     made = {*pictures, *copies, *(name for name in before if place / name in read)}
 
     write_json(out / MANIFEST, sorted(made | before))  # first, so that a command that is stopped leaves no orphans
-    write_json(out / BOXES, _sealed(coco_file(found, classes, category_ids)))
+    write_json(out / BOXES, _with_digest(coco_file(found, classes, category_ids)))
     _remove(out, before - made)
     for name, path in copies.items():
         hardlink(path.resolve(), out / name)
@@ -77,6 +77,6 @@ def _remove(out: Path, names: Iterable[str]) -> None:
                 (out / folder).rmdir()
 
 
-def _sealed(file: dict[str, Any]) -> dict[str, Any]:
+def _with_digest(file: dict[str, Any]) -> dict[str, Any]:
     """The file with a digest of its content, which no longer fits once somebody has corrected it."""
     return {**file, "info": {**INFO, "digest": digest({**file, "info": None})}}

@@ -21,7 +21,7 @@ from gipl.hub.card import CARD, MODEL, RESULT, is_intact, read_card
 
 STATUS = "status.json"
 HEARTBEAT = 30  # seconds between touches of the file
-SILENCE = 300  # seconds without one, after which a process on another machine counts as dead
+HEARTBEAT_TIMEOUT = 300  # seconds without one, after which a process on another machine counts as dead
 # A job that SLURM shows as COMPLETED has a result, though a network file system may not show it yet.
 ENDED = {"BOOT_FAIL", "CANCELLED", "DEADLINE", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "PREEMPTED", "TIMEOUT"}
 
@@ -159,7 +159,7 @@ def _checked(folder: Path, status: Status, queue: dict[str, tuple[str, str]] | N
 def _is_alive(process: Process, heartbeat_file: Path) -> bool:
     try:
         if process.host != socket.gethostname():
-            return time.time() - heartbeat_file.stat().st_mtime < SILENCE
+            return time.time() - heartbeat_file.stat().st_mtime < HEARTBEAT_TIMEOUT
         found = psutil.Process(process.pid)
         # The start time is worked out from the clock, which may have been set since.
         return abs(found.create_time() - process.born) < 5 and found.status() != psutil.STATUS_ZOMBIE

@@ -16,8 +16,8 @@ from gipl.sweep.waves import to_compute, waves
 from gipl.terminal import command, counted, say
 from gipl.tracking.overview import JOBS, tally
 
-LONGEST_ARRAY = 1000  # SLURM's default limit
-LONGEST_PAUSE = 30  # seconds between two questions to SLURM
+MAX_ARRAY_SIZE = 1000  # SLURM's default limit
+MAX_POLL_SECONDS = 30  # seconds between two questions to SLURM
 
 
 def check_slurm(runs: Sequence[Plan], slurm: Slurm, dry_run: bool) -> None:
@@ -52,7 +52,7 @@ def _arrays(runs: Sequence[Plan]) -> Iterator[list[Plan]]:
     for wave in waves(runs):
         for _, group in itertools.groupby(sorted(wave, key=_needs), _needs):
             alike = list(group)
-            yield from (alike[start : start + LONGEST_ARRAY] for start in range(0, len(alike), LONGEST_ARRAY))
+            yield from (alike[start : start + MAX_ARRAY_SIZE] for start in range(0, len(alike), MAX_ARRAY_SIZE))
 
 
 def _needs(plan: Plan) -> tuple[int, int]:
@@ -117,7 +117,7 @@ def watch(runs: Sequence[Plan], wait: bool) -> bool:
         if (line := tally(found.values())) != shown:
             say(f"{time.strftime('%H:%M:%S')}  {(shown := line)}")
         try:
-            time.sleep(min(LONGEST_PAUSE, 1 + (time.monotonic() - start) / 30))
+            time.sleep(min(MAX_POLL_SECONDS, 1 + (time.monotonic() - start) / 30))
             found = statuses(found)
         except KeyboardInterrupt:
             say("No longer watching. The jobs go on.")

@@ -22,7 +22,7 @@ from gipl.store.curves import Point
 from gipl.store.result import Result
 from gipl.terminal import say
 
-RECEIPT = "wandb.json"
+UPLOAD_RECORD = "wandb.json"
 OFFLINE_MODES = ("offline", "dryrun", "disabled")
 IMAGES = 8  # of each round's labels, and of the predictions
 SIDE = 1024
@@ -95,7 +95,7 @@ def is_unsent(plan: Plan) -> bool:
     if not plan.wandb:
         return False
     with suppress(FileNotFoundError, UserError, TypeError, KeyError):  # a damaged receipt is as good as none
-        return read_json(plan.folder / RECEIPT)["to"] != _destination(plan)
+        return read_json(plan.folder / UPLOAD_RECORD)["to"] != _destination(plan)
     return True
 
 
@@ -149,7 +149,7 @@ class Tracker:
             run, self.run = self.run, None
             run.finish()
             if not run.disabled:
-                write_json(folder / RECEIPT, {"to": _destination(self.plan), "id": run.id})
+                write_json(folder / UPLOAD_RECORD, {"to": _destination(self.plan), "id": run.id})
                 say(f"W&B: {location(run)}", "dim")
 
     @contextmanager
