@@ -1,6 +1,6 @@
 """The table of `+multirun=ablation`: each variant's validation AP50, and its paired change from the default's.
 
-    python -m benchmarks.ablation data_dir=DATA output_dir=DIR [overrides]
+    python -m benchmarks.ablation OUTPUT_DIR data_dir=DATA [overrides]
 
 It first does any of the preset's runs that are not finished.
 """
@@ -18,8 +18,8 @@ from gipl.store.result import read_result
 VARIANT = "+multirun/variant="
 
 
-def main(overrides: list[str]) -> None:
-    train(arguments := ["+multirun=ablation", *overrides])
+def main(output: str, overrides: list[str]) -> None:
+    train(arguments := ["+multirun=ablation", f"output_dir={output}", *overrides])
     tasks, results = Tasks(), defaultdict(list)
     for words, config in compose(arguments).runs:
         [variant] = (word.removeprefix(VARIANT) for word in words if word.startswith(VARIANT))
@@ -37,4 +37,4 @@ def main(overrides: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main(sys.argv[1], sys.argv[2:])

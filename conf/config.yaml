@@ -67,7 +67,7 @@ threshold:
   ignore_regions: true
   trust_full_labels: true
   first_round_weight: 0.5
-  # Log odds for each unit of a feature. benchmarks/fit_calibrator.py fits them.
+  # Log odds for each unit of a feature. benchmarks/fit_odds.py fits them.
   score_weight: 1.6
   size_weight: -0.8
   enclosure_weight: -2.6
@@ -155,6 +155,8 @@ hydra:
   sweep:
     dir: .
     subdir: .
+  sweeper:
+    params: {}
   output_subdir: null
   job:
     chdir: false

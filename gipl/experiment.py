@@ -10,7 +10,7 @@ from gipl.config.schema import Config
 from gipl.method.fine_tune import fine_tune, lora
 from gipl.method.generate import generate
 from gipl.method.pseudo_label import pseudo_label
-from gipl.method.recipes import first_stage
+from gipl.method.recipes import Recipes
 from gipl.method.stage import Inputs, Stage
 from gipl.method.warm_up import warm_up
 
@@ -25,26 +25,22 @@ class Experiment:
 
 def experiment(config: Config, inputs: Inputs) -> Experiment:
     if not config.trains:
-        return score(config, inputs, None)
+        return Experiment(final=None, baselines={})
+    recipes, setup = Recipes(config), inputs.setup
+    if config.has_lora and not config.lora_comes_last:
+        setup = recipes.with_adapters(setup)  # direct LoRA: every stage trains adapters
 
-    if config.warms_up:
-        stage: Stage = warm_up(*first_stage(config, inputs), config.warmup, inputs.labelled_images)
-    else:
-        stage = fine_tune(config, inputs)
+    def plain_fine_tune() -> Stage:
+        return fine_tune(setup, recipes, inputs, config.select, config.warmup if config.train.equal_steps else None)
+
+    stage = warm_up(setup, recipes, inputs.labelled_images, config.warmup) if config.warms_up else plain_fine_tune()
     if config.generates:
-        stage = generate(stage, config, inputs)
+        stage = generate(stage, recipes, inputs, config.generative, config.generator, config.threshold)
     if config.has_rounds:
-        stage = pseudo_label(stage, config, inputs)
+        stage = pseudo_label(stage, recipes, inputs, config.threshold.labeller, config.branch.rounds)
     if config.lora_comes_last:
-        stage = lora(stage, config, inputs)
-    return score(config, inputs, stage)
+        stage = lora(stage, recipes, inputs.labelled_images)
 
-
-def score(config: Config, inputs: Inputs, final: Stage | None) -> Experiment:
-    """Score the last stage's model, the baselines that were asked for, and the model that LoRA starts from."""
-    baselines: dict[str, Stage | None] = {
-        name: fine_tune(config, inputs) if name == "finetune" else None for name in config.baselines
-    }
-    if final and config.lora_comes_last:
-        baselines["start"] = final.parent
-    return Experiment(final, baselines)
+    # The last model is scored beside the baselines that were asked for, and beside the model that LoRA starts from.
+    baselines = {name: plain_fine_tune() if name == "finetune" else None for name in config.baselines}
+    return Experiment(stage, baselines | ({"start": stage.parent} if config.lora_comes_last else {}))

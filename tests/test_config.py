@@ -1,5 +1,6 @@
 import shutil
-from functools import partial
+from functools import partial, reduce
+from operator import getitem
 from pathlib import Path
 
 import pytest
@@ -8,11 +9,11 @@ import yaml
 from layouts import as_voc, as_yolo
 
 from gipl.cli import main
-from gipl.config.compose import compose
 from gipl.config.launcher import Slurm
 from gipl.config.method import Calibration, GenerativeConfig, Scenes, WarmupConfig
 from gipl.config.overrides import key_of
 from gipl.config.paths import HOME
+from gipl.config.schema import Config
 from gipl.config.validate import setting_keys
 from gipl.data.task import Tasks
 from gipl.planning.plan import bare_plan
@@ -83,6 +84,7 @@ def test_the_manual_names_every_setting(config):
         ("+shotz=3", "no setting shotz"),
         ("+detector.learning_rate=3", "no setting detector.learning_rate"),
         ("++train.step=3", "Did you mean train.steps"),
+        ("threshold.accept=0.5", "Did you mean threshold.accept_threshold?"),
         ("rank=3", "Did you mean lora.rank?"),
         ("detector=yolo", "Choose from detr, diffusiondet"),
         ("+multirun=nothing", "Choose from ablation, branches"),
@@ -134,7 +136,12 @@ def test_a_wrong_setting_gets_one_message_and_starts_no_run(refusal, overrides, 
 
 @pytest.mark.parametrize(
     "overrides",
-    ["branch=zero_shot shots=3 shot=image seed=4 data_dir=x lora.rank=0", "-m branch=finetune,pseudo branch.rounds=2"],
+    [
+        "branch=zero_shot shots=3 shot=image seed=4 data_dir=x lora.rank=0",
+        "-m branch=finetune,pseudo branch.rounds=2",
+        "optimizer=sgd ~optimizer.momentum",
+        "-m +hydra.sweeper.params.seed=1",
+    ],
 )
 def test_a_setting_that_is_always_accepted_or_affects_one_run_passes(overrides, capsys):
     main(["train", *overrides.split(), "dry_run=true"])
@@ -184,7 +191,13 @@ CHANGES += [
         "generator.decoys=0",
         "generator.size=64",
     ),
-    *("optimizer=sgd", "schedule.warmup_share=0.5", "select.images=2", "dataset.holdout_seed=1", "dataset.domain=sea"),
+    *(
+        "optimizer.eps=0.5",
+        "schedule.warmup_share=0.5",
+        "select.images=2",
+        "dataset.holdout_seed=1",
+        "dataset.domain=sea",
+    ),
 ]
 
 
@@ -195,11 +208,12 @@ CHANGES += [
         *("lora.rank=2 lora=direct branch=finetune", "branch=both"),
     ],
 )
-def test_a_setting_changes_the_run_folder_unless_it_is_found_to_be_unused(tiny_run, base):
-    planner = partial(bare_plan, tasks=Tasks())
-    sweeps = compose(tiny_run(*base.split())).runs + [compose(tiny_run(*base.split(), c)).runs[0] for c in CHANGES]
-    before, *changed = (config for _, config in sweeps)
-    for change, config in zip(CHANGES, changed, strict=True):
+def test_a_setting_changes_the_run_folder_unless_it_is_found_to_be_unused(config, tiny_run, base):
+    before, planner = config(*tiny_run(*base.split())), partial(bare_plan, tasks=Tasks())
+    for change in CHANGES:
+        *sections, name = key_of(change).split(".")
+        reduce(getitem, sections, settings := before.settings())[name] = yaml.safe_load(change.partition("=")[2])
+        config = Config.model_validate(settings)
         unused = is_unused(key_of(change), config, planner)
         assert (planner(config).folder == planner(before).folder) == unused, change
 

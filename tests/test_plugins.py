@@ -100,7 +100,7 @@ def test_editing_the_users_class_makes_a_new_run_and_a_stale_import_is_refused(o
 
 def test_each_definition_of_a_class_in_a_notebook_makes_a_run_of_its_own(tiny_run, monkeypatch):
     monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
-    cell = "import gipl\nclass Mine(gipl.Labeller):\n def label(self, images, *_): return [[gipl.Box((1, 1, 9, 9), 0)] * %d] * 4"
+    cell = "import gipl\nclass Mine(gipl.Labeller):\n label = lambda *_: [[gipl.Box((1, 1, 9, 9), 0)] * %d] * 4"
     runs = []
     for boxes in (1, 2):
         exec(cell % boxes, vars(notebook))
@@ -110,10 +110,16 @@ def test_each_definition_of_a_class_in_a_notebook_makes_a_run_of_its_own(tiny_ru
 
 
 def test_callbacks_loggers_and_the_optimiser_are_the_users_and_the_run_still_resumes_exactly(own):
-    chosen = ["+callbacks=note", "logger=tensorboard", "optimizer=sgd", "branch=finetune", "train.steps=4"]
+    chosen = [
+        "+callbacks=note",
+        "logger=tensorboard",
+        "optimizer._target_=torch.optim.RMSprop",
+        "branch=finetune",
+        "train.steps=4",
+    ]
     chosen += ["schedule._target_=torch.optim.lr_scheduler.StepLR", "+schedule.step_size=1", "+schedule.gamma=0.5"]
     main(own(*chosen, "output_dir=undisturbed"))
-    assert [line.split()[0] for line in Path("steps.txt").read_text().splitlines()] == ["SGD"] * 4
+    assert [line.split()[0] for line in Path("steps.txt").read_text().splitlines()] == ["RMSprop"] * 4
     [events] = Path("undisturbed").glob("*/logs/finetune/version_0")
     rates = [event.value for event in EventAccumulator(str(events)).Reload().Scalars("train/class_lr")]
     assert rates == pytest.approx([2e-3, 1e-3, 5e-4, 2.5e-4])
@@ -139,6 +145,7 @@ def test_callbacks_loggers_and_the_optimiser_are_the_users_and_the_run_still_res
         ("+callbacks.a._target_=mine.Note", "missing 1 required positional argument: 'file'"),
         ("optimizer.nesterov=true", "Put + in front"),
         ("+optimizer.moment=1", "unexpected keyword argument 'moment'"),
+        ("+callbacks.a._target_=pytorch_lightning.callbacks.EarlyStopping +callbacks.a.monitor=x", "Use select.split"),
         ("+optimizer.eps=-1", "Invalid epsilon"),
     ],
 )

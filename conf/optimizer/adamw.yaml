@@ -1,3 +1,2 @@
 name: adamw
 _target_: torch.optim.AdamW
-fused: true

@@ -56,7 +56,7 @@ class Sweep:
     """What one command asks for."""
 
     runs: list[tuple[Sequence[str], Config]]  # each with the overrides that composed it
-    typed: dict[str, str]  # each of our keys on the command line, with its override
+    typed: dict[str, str]  # each key that the command line sets, with its override
     slurm: Slurm | None
 
 
@@ -101,7 +101,7 @@ def using_hydra(config_dirs: Sequence[Path] = ()) -> Iterator[None]:
             f"A YAML file in {first_few(config_dirs)} includes itself through its defaults. To build on one of gipl's "
             "files, give yours another name."
         ) from error
-    except (yaml.YAMLError, ValueError, OSError) as error:
+    except (yaml.YAMLError, ValueError, OSError, AssertionError) as error:
         raise UserError(_broken_file(config_dirs) or explain(error)) from error
     finally:
         version.VersionBase.instance().version_base = before
@@ -143,7 +143,7 @@ def compose(
         else:
             lines = [words]
         runs = [(line, validate(composer(composer.parser.parse_overrides(list(line))))) for line in lines]
-        typed = {key_of(word): word for word in words if not key_of(word).startswith(("hydra", "multirun"))}
+        typed = {key_of(word): word for word in words if not word.startswith("~")}
         return Sweep(list(runs), typed, read_launcher(hydra.launcher))
 
 

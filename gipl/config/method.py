@@ -190,4 +190,4 @@ class ScheduleConfig(Component):
     warmup_share: Share = 0.05
 
 
-ADAMW = Component.model_validate({"_target_": "torch.optim.AdamW", "fused": True})
+ADAMW = Component.model_validate({"_target_": "torch.optim.AdamW"})

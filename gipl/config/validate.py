@@ -28,7 +28,8 @@ def setting_keys(section: type[BaseModel] = Config, prefix: str = "") -> Iterato
 def unknown_key(key: str) -> str:
     keys = list(setting_keys())
     same_ending = [known for known in keys if known.split(".")[-1] == key.split(".")[-1]]
-    close = same_ending or difflib.get_close_matches(key, keys, n=2, cutoff=0.7)
+    longer = [known for known in keys if known.startswith(key)]
+    close = same_ending or longer[:2] or difflib.get_close_matches(key, keys, n=2, cutoff=0.7)
     guess = f" Did you mean {' or '.join(close)}?" if close else ""
     return f"There is no setting {key}.{guess} `gipl train --help` lists them all."
 

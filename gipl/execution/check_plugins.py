@@ -49,7 +49,8 @@ def _try_to_build(section: str, component: Component, config: Config) -> None:
     base = import_class(BASES[section])
     component.load(base)
     if section in ("threshold", "callbacks"):
-        component.build(base)
+        if isinstance(component.build(base), import_class("pytorch_lightning.callbacks.EarlyStopping")):
+            raise UserError("A stage must take all its steps, so remove EarlyStopping. Use select.split in its place.")
     elif section == "loggers":
         with TemporaryDirectory() as folder:
             component.build(base, save_dir=folder)

@@ -23,7 +23,7 @@ from gipl.hub.specs import Compute
 from gipl.store.generated import GenerationRequest
 
 COMPOSE_VERSION = 2  # raise it when the scenes change
-# The name under which the first release bought each snapshot. Its records have no `model`, and serve the snapshot.
+# The name under which the first release bought each snapshot. Those images are reused for the snapshot.
 ALIASES = {"qwen-image-2.0-pro-2026-03-03": "qwen-image-2.0-pro"}
 
 

@@ -2,9 +2,10 @@
 
 from typing import TYPE_CHECKING, ClassVar
 
-from gipl.config.schema import Config
-from gipl.method.recipes import first_stage, recipe_for, round_recipe, with_adapters
-from gipl.method.stage import Inputs, Stage, StageImages
+from gipl.config.method import WarmupConfig
+from gipl.config.schema import SelectConfig
+from gipl.method.recipes import Recipes
+from gipl.method.stage import Inputs, Setup, Stage, StageImages
 from gipl.method.warm_up import warm_up
 from gipl.training.recipe import Selection
 
@@ -31,24 +32,23 @@ class Lora(FineTune):
     title: ClassVar = "Training LoRA"
 
 
-def fine_tune(config: Config, inputs: Inputs) -> FineTune:
-    setup, recipe = first_stage(config, inputs)
-    if config.train.equal_steps:  # as many as the default method's warm-up and round take on one box per image
-        warmup = warm_up(setup, recipe, config.warmup, inputs.labelled_images).recipe
-        one_round = round_recipe(config, inputs.labelled_images, bool(setup.adapters))
-        recipe = recipe.model_copy(update={"steps": warmup.steps + one_round.steps})
-    selection = None
-    if config.select.split and (checkpoints := config.select.checkpoints) and inputs.selection:
+def fine_tune(
+    setup: Setup, recipes: Recipes, inputs: Inputs, select: SelectConfig, as_long_as: WarmupConfig | None
+) -> FineTune:
+    """With `as_long_as`, it takes as many steps as that warm-up and one round, as a control for the default method."""
+    images, selection = inputs.labelled_images, None
+    recipe = recipes.full(setup, images)
+    if as_long_as:
+        steps = warm_up(setup, recipes, images, as_long_as).steps + recipes.one_round(setup, images).steps
+        recipe = recipe.model_copy(update={"steps": steps})
+    if select.split and (checkpoints := select.checkpoints) and inputs.selection:
         selection = Selection(
-            checkpoints=checkpoints,
-            images=inputs.selection,
-            nms=config.detector.nms,
-            max_detections=inputs.max_detections,
+            checkpoints=checkpoints, images=inputs.selection, nms=inputs.nms, max_detections=inputs.max_detections
         )
     return (Lora if setup.adapters else FineTune)(parent=None, setup=setup, recipe=recipe, selection=selection)
 
 
-def lora(parent: Stage, config: Config, inputs: Inputs) -> Lora:
+def lora(parent: Stage, recipes: Recipes, images: int) -> Lora:
     """Adapters on the parent's weights, trained on its last labels."""
-    setup = with_adapters(parent.setup, config.lora, config.detector)
-    return Lora(parent=parent, setup=setup, recipe=recipe_for(config, inputs.labelled_images, lora=True))
+    setup = recipes.with_adapters(parent.setup)
+    return Lora(parent=parent, setup=setup, recipe=recipes.full(setup, images))

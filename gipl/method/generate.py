@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar
 
 from gipl.config.fields import Frozen
-from gipl.config.method import Calibration, Screening
-from gipl.config.schema import Config
-from gipl.method.recipes import round_recipe
+from gipl.config.method import Calibration, GenerativeConfig, GeneratorConfig, Screening
+from gipl.method.recipes import Recipes
 from gipl.method.stage import Inputs, Stage, StageImages
 from gipl.store.labels import load_labels, load_reviewed, save_reviewed, with_reasons
 
@@ -50,14 +49,21 @@ class Generative(Stage):
         data.generated, data.share = tuple(one.image for one in load_reviewed(folder)), self.generation.share
 
 
-def generate(parent: Stage, config: Config, inputs: Inputs) -> Generative:
-    settings, recipe = config.generative, round_recipe(config, inputs.labelled_images, bool(parent.setup.adapters))
+def generate(
+    parent: Stage,
+    recipes: Recipes,
+    inputs: Inputs,
+    settings: GenerativeConfig,
+    generator: GeneratorConfig,
+    labeller: Calibration,
+) -> Generative:
+    recipe = recipes.one_round(parent.setup, inputs.labelled_images)
     learning_rates = {group: settings.lr_scale * rate for group, rate in recipe.learning_rates.items()}
     generation = Generation(
         images=inputs.generated,
-        share=config.generator.share,
-        passes=1 if config.generator.kind == "compose" else settings.passes,  # a second pass finds more objects
-        calibration=config.threshold.subset(Calibration),
+        share=generator.share,
+        passes=1 if generator.kind == "compose" else settings.passes,  # a second pass finds more objects
+        calibration=labeller.subset(Calibration),
         screening=settings.subset(Screening),
     )
     recipe = recipe.model_copy(update={"learning_rates": learning_rates, "ignore_top": settings.ignore_top})

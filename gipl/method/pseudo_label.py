@@ -1,12 +1,11 @@
 """The pseudo-label rounds. Before each, the detector labels the support images and the pool."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from gipl.config.method import ThresholdConfig
 from gipl.config.plugins import is_ours
-from gipl.config.schema import Config
-from gipl.method.recipes import recipe_for, round_recipe
+from gipl.method.recipes import Recipes
 from gipl.method.stage import Inputs, Stage, StageImages
 from gipl.store.labels import load_labels
 
@@ -49,14 +48,15 @@ class PseudoLabel(Stage):
         return {**key, "rounds": {**labeller, **rounds} if is_ours(self.labeller.target) else [labeller, rounds]}
 
 
-def pseudo_label(parent: Stage, config: Config, inputs: Inputs) -> PseudoLabel:
-    labeller, rounds = config.threshold.labeller, config.branch.rounds
-    images, has_adapters = inputs.labelled_images + inputs.pool_images, bool(parent.setup.adapters)
-    recipe = round_recipe(config, images, has_adapters)
+def pseudo_label(
+    parent: Stage, recipes: Recipes, inputs: Inputs, labeller: ThresholdConfig, rounds: int | Literal["auto"]
+) -> PseudoLabel:
+    images = inputs.labelled_images + inputs.pool_images
+    # The default method's single round needs all the steps of a fine-tune if the labels are fuller than one box each.
+    is_full = rounds == "auto" and not labeller.is_algorithm_1 and not inputs.one_box_each
+    recipe = (recipes.full if is_full else recipes.one_round)(parent.setup, images)
     if rounds == "auto":
         rounds = 3 if labeller.is_algorithm_1 else 1
-        if not labeller.is_algorithm_1 and not inputs.one_box_each:
-            recipe = recipe_for(config, images, has_adapters)  # a single round on fuller labels needs all the steps
     return PseudoLabel(
         parent=parent, setup=parent.setup, recipe=recipe, rounds=rounds, labeller=labeller, pool=inputs.pool
     )

@@ -42,6 +42,7 @@ class Inputs:
     pool_images: int
     selection: str | None
     generated: str
+    nms: float
     max_detections: int
 
 

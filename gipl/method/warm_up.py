@@ -3,8 +3,8 @@
 from typing import ClassVar
 
 from gipl.config.method import WarmupConfig
+from gipl.method.recipes import Recipes
 from gipl.method.stage import Setup, Stage
-from gipl.training.recipe import Recipe
 
 
 class WarmUp(Stage):
@@ -12,7 +12,8 @@ class WarmUp(Stage):
     title: ClassVar = "Warming up"
 
 
-def warm_up(setup: Setup, recipe: Recipe, settings: WarmupConfig, images: int) -> WarmUp:
+def warm_up(setup: Setup, recipes: Recipes, images: int, settings: WarmupConfig) -> WarmUp:
+    recipe = recipes.full(setup, images)
     # A lone box may be untypical of its class, and must not undo what the detector knows from the class's name.
     trust = images / (images + settings.prior_images)
     learning_rates = {

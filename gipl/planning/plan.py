@@ -147,6 +147,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         pool_images=len(task.pool_tiles),
         selection=task.content(task.selection) if task.selection else None,
         generated=generated.key,
+        nms=config.detector.nms,
         max_detections=task.max_detections,
     )
     resources = Resources(train.devices, train.cache_gb)

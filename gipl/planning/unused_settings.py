@@ -24,6 +24,7 @@ def is_unused(key: str, config: Config, planner: Planner) -> bool:
 
 
 def _without(config: Config, key: str) -> Config:
+    """A copy from which the setting or section is missing, so that reading it raises AttributeError."""
     if key in OFF:
         return config.changed({key: OFF[key]})
     section, _, rest = CHOICES.get(key, key).partition(".")

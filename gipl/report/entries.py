@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from gipl.config.component import Component
 from gipl.config.plugins import is_ours
 from gipl.config.schema import Config
 from gipl.errors import UserError
@@ -139,7 +140,7 @@ def _config(request: Request, output: Path) -> Config:
 def _settings(config: Config) -> Settings:
     """Each key with its value as text. A group's choice is under the group's name."""
     flat, stored = {}, config.settings()
-    stored["callbacks"] = {"name": [one.bare.for_key() | {"_source_": None} for one in config.callbacks.values()]}
+    stored["callbacks"] = {"name": ", ".join(map(_as_call, config.callbacks.values()))}
     for group, values in stored.items():
         for key, value in values.items() if isinstance(values, dict) else [("name", values)]:
             name = group if key == "name" else f"{group}.{key}"
@@ -152,6 +153,11 @@ def _settings(config: Config) -> Settings:
     if not is_ours(config.threshold.target):
         flat["threshold.score"] = str(config.threshold.score)
     return flat
+
+
+def _as_call(component: Component) -> str:
+    arguments = ", ".join(f"{name}={value!r}" for name, value in sorted(component.own_settings.items()))
+    return f"{component.target.rpartition('.')[2]}({arguments})"
 
 
 def _config_before(config: Config, name: str) -> Config:

@@ -15,7 +15,7 @@ from gipl.tracking.summary import BRANCHES
 NAMED = ("branch", "generator", "threshold", "lora", "lora.rank")  # a method's name spells these out
 
 # Which of the method's settings a run reads does not depend on its data, so any data will do to find that out.
-ANY_INPUTS = Inputs(Setup.model_construct(adapters=None), 1, True, None, 0, None, "", 1)
+ANY_INPUTS = Inputs(Setup.model_construct(adapters=None), 1, True, None, 0, None, "", 1, 1)
 
 
 def _planned(config: Config) -> object:

@@ -20,7 +20,7 @@ def optimizer_and_schedule(
     groups: list[dict[str, Any]], optimizer: Component, schedule: Component, weight_decay: float, steps: int
 ) -> tuple[Optimizer, LRScheduler]:
     peaks = [group["lr"] for group in groups]
-    built = optimizer.build(Optimizer, groups, weight_decay=weight_decay)
+    built = optimizer.build(Optimizer, groups, weight_decay=weight_decay, fused=True)
     # torch's schedules have two names for their length.
     return built, schedule.build(LRScheduler, built, max_lr=peaks, total_steps=steps, T_max=steps)
 

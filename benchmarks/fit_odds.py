@@ -1,6 +1,6 @@
-"""Fit the calibrator's weights to the boxes that the development draws leave out of their train images.
+"""Fit the weights of the calibrator's log odds to the boxes that the development draws leave out of their train images.
 
-    python -m benchmarks.fit_calibrator DIR data_dir=DATA [overrides]
+    python -m benchmarks.fit_odds DIR data_dir=DATA [overrides]
 
 It prints the fit on all the datasets, and on each three, with the count that those predict for the fourth.
 """
