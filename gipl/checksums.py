@@ -15,7 +15,7 @@ def write_checksums(folder: Path, files: Iterable[Path]) -> None:
 
 
 def damaged_files(folder: Path) -> list[Path]:
-    """Those that are missing, or not as they were written. A folder without `checksums.json` lacks that one."""
+    """The files that are missing or have changed. Without a readable `checksums.json`, that file is the one."""
     try:
         recorded = read_json(folder / CHECKSUMS)
     except (UserError, FileNotFoundError, NotADirectoryError):

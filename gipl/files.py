@@ -88,7 +88,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def file_digest(path: Path) -> str:
-    """It reads a file again only if that has changed, and reads one with several hard links only once."""
+    """A file's SHA-256. The file is read again only if it has changed, and only once for all its hard links."""
     stat = path.stat()
     version = (
         stat.st_dev if stat.st_nlink > 1 else path,

@@ -17,7 +17,7 @@ class Stopped(BaseException):
 
 
 def set_handler(number: int, handler: Any) -> None:
-    """It does nothing outside the main thread, or where a program that embeds Python has set its own handler."""
+    """Set a signal handler, unless this is not the main thread or a program that embeds Python has set its own."""
     if threading.current_thread() is threading.main_thread() and signal.getsignal(number) is not None:
         signal.signal(number, handler)
 

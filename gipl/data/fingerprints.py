@@ -41,7 +41,7 @@ ROW = np.dtype(
 
 
 class Fingerprints:
-    """Those of one command's images. With a `file`, later commands and jobs do not decode an unchanged image again."""
+    """The fingerprints of one command's images. With a `file`, later commands do not decode unchanged images again."""
 
     def __init__(self, file: Path | None = None) -> None:
         self.file = file

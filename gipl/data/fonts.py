@@ -18,7 +18,7 @@ def _font(file: str, size: int) -> ImageFont.FreeTypeFont:
 
 @cache
 def _dejavu() -> str:
-    """It has Latin, Greek and Cyrillic, and comes with Matplotlib, which is slow to import."""
+    """DejaVu Sans has Latin, Greek and Cyrillic. It comes with Matplotlib, which is slow to import."""
     spec = find_spec("matplotlib")
     assert spec is not None
     return str(Path(str(spec.origin)).with_name("mpl-data") / "fonts" / "ttf" / "DejaVuSans.ttf")

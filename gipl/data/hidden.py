@@ -19,7 +19,7 @@ def hidden_boxes(support: Images, train: Split | None) -> Hidden:
 
 
 def precision_and_recall(labelled: Images, hidden: Hidden) -> dict[str, float | None]:
-    """Of the pseudo boxes in the support images, which come first in `labelled`. In percent, or None for 0 of 0."""
+    """Measures the pseudo boxes of the support images, which come first in `labelled`. In percent, or None for 0/0."""
     found = right = 0
     for image, truth in zip(labelled, hidden, strict=False):
         pseudo = sorted((box for box in image.objects if box.source == "pseudo"), key=lambda box: -(box.score or 0))

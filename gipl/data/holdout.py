@@ -55,7 +55,7 @@ def hold_out(dataset: Dataset, share: float, seed: int, fingerprints: Fingerprin
 
 
 def _in_groups(images: Sequence[Image], group_of: Mapping[Path, int]) -> list[list[Path]]:
-    """In the order of each group's first image. One that cannot be decoded is alone."""
+    """The groups, in the order of their first images. An image that cannot be decoded is a group of its own."""
     groups = defaultdict(list)
     for image in images:
         groups[group_of.get(image.path, image.path)].append(image.path)

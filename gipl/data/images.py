@@ -29,7 +29,7 @@ register_heif_opener()
 
 
 class Header(NamedTuple):
-    """What a file says of itself, without its pixels being decoded."""
+    """An image file's metadata, which can be read without decoding its pixels."""
 
     size: tuple[int, int]  # upright
     stored_size: tuple[int, int]  # before the turn that EXIF asks for, where a labelling tool may have ignored that

@@ -58,7 +58,7 @@ class Task:
 
     @cached_property
     def tiles(self) -> list[list[Tile]]:
-        """Of each support image, and then of each in the pool. Without tiling, an image is its own one tile."""
+        """The tiles of each support image, and then of each pool image. Without tiling, an image is one tile."""
         fingerprints = self.fingerprints.of(self.labelled_in_rounds)
         return [
             cut(image, self.tiling, self.tile_store / fingerprints[image.path].pixels)

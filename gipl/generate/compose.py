@@ -24,7 +24,7 @@ Turn = PIL.Image.Transpose
 
 
 class Compose(Scenes, Generator):
-    """It tries to paste `min_objects` to `max_objects` objects, until they cover `max_cover` of the scene.
+    """Tries to paste `min_objects` to `max_objects` objects, until they cover `max_cover` of the scene.
 
     An object is scaled by `min_scale` to `max_scale`, relative to its size as a share of its own image. A `margin` of
     its surroundings fades into the scene. For each object, `decoys` patches of background are pasted in the same way,

@@ -98,7 +98,7 @@ class GeneratedSet:
         return digest([self.asked, changes, [file_digest(image.path) for image in self.own]])
 
     def images(self) -> Images:
-        """Those that exist. One that the user has edited has lost its boxes."""
+        """The images that exist. An image that the user has edited has no boxes, since they may no longer fit."""
         made = [
             Image(
                 0,

@@ -20,7 +20,7 @@ SAMPLE = 20_000  # the most candidates of the support images that are held
 
 
 def _thumbnail(image: Image) -> Tensor:
-    """Without its brightness and contrast, a change of which makes no new scene."""
+    """A grey thumbnail, standardised so that a change of brightness or contrast does not count as a new scene."""
     grey = pil_to_tensor(load_image(image).convert("L").resize((SIDE, SIDE), PIL.Image.Resampling.BOX)).float()
     return (grey - grey.mean()) / grey.std().clamp(min=1)
 

@@ -25,7 +25,7 @@ def add_adapters(detector: Detector, adapters: Adapters) -> None:
         if not layers:
             raise UserError(f"This detector's {part} has no layer to adapt. Take it out of detector.lora_parts.")
         targets += layers
-    # As a pattern: peft reads a list as endings, which other layers' names may share.
+    # peft gets a pattern, since it reads a list as name endings, which other layers' names may share.
     pattern = "|".join(map(re.escape, targets))
     inject_adapter_in_model(LoraConfig(r=adapters.rank, lora_alpha=adapters.alpha, target_modules=pattern), detector)
     detector.adapters = adapters

@@ -15,7 +15,7 @@ SHORTER = "in dataset.prompts or dataset.prompts_file."
 
 @dataclass(frozen=True)
 class Caption:
-    """It names a run of neighbouring classes."""
+    """One text that names several consecutive classes."""
 
     ids: Tensor
     classes: slice

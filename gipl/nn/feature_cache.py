@@ -18,7 +18,7 @@ from gipl.nn.tensor_files import Damaged, read_tensors, write_tensors
 SPARE_DISK = 2_000_000_000  # bytes that the cache leaves free
 WRITES_BETWEEN_COUNTS = 50  # other processes fill the folder too
 
-# Those of training images, for every stage and run of this process.
+# The features of training images stay here, for every stage and run of this process.
 _IN_MEMORY: LRUCache[str, Tensor] = LRUCache(1_000_000_000, getsizeof=lambda features: features.nbytes)
 
 

@@ -30,7 +30,7 @@ class Example:
         return self.pixels.shape[1], self.pixels.shape[2]
 
     def on(self, device: torch.device) -> "Example":
-        """With its labels there. Pixels whose features are cached never need to move."""
+        """A copy with its labels on that device. The pixels stay, since their features may be cached."""
         moved = {name: getattr(self, name).to(device) for name in ("boxes", "labels", "ignored")}
         return replace(self, **moved)
 
@@ -70,7 +70,7 @@ class Candidates:
         ]
         scores, rows, labels = scores[: len(order)], order // classes, order % classes
         compared = self.boxes if self.unclipped is None else self.unclipped
-        # It sets the classes apart by shifting their boxes, which works only for boxes that start at 0 or later.
+        # batched_nms separates the classes by shifting their boxes, which works only without negative corners.
         kept = batched_nms(compared[rows] - compared.min().clamp(max=0), scores, labels, nms).sort().values
         kept = kept[: max(max_detections, int((kept < uncapped).sum()))]
         return as_records(self.boxes[rows[kept]], labels[kept], scores[kept])

@@ -78,6 +78,6 @@ def spelled(settings: Settings, keys: Iterable[str]) -> list[str]:
 
 
 def alike(entries: Iterable[Entry], model: Entry, keys: Sequence[str]) -> list[Entry]:
-    """Those that agree with `model` on each of the keys that applies to them."""
+    """The entries that agree with `model` on each of the keys that applies to them."""
     wanted = [(key, model.settings.get(key)) for key in keys]
     return [entry for entry in entries if all(entry.settings.get(key, value) == value for key, value in wanted)]

@@ -13,7 +13,7 @@ SMOOTHING = 20  # steps
 CURVE = "curve.json"  # in a stage's folder
 
 Point = dict[str, float]  # one step's loss, its terms and the rate
-Watcher = Callable[[Sequence[Point]], None]  # is told a stage's points, in order
+Watcher = Callable[[Sequence[Point]], None]  # is called with a stage's new points, in order
 
 
 def unwatched(points: Sequence[Point]) -> None:

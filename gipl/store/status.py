@@ -66,7 +66,7 @@ def _lacking(folder: Path) -> list[str]:
 
 
 def is_finished(folder: Path) -> bool:
-    """It only looks for the files, and so is quick enough to poll."""
+    """Whether the run's files exist. They are not read, so this is quick enough to poll."""
     return (folder / RESULT).is_file() and not _lacking(folder)
 
 

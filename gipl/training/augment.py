@@ -37,7 +37,7 @@ def augmented(example: Example, another: Callable[[], Example], shares: Augment,
     if rng.random() < shares.mixup:
         other = anywhere(another(), rng.uniform(0.5, 1.5))
         example = _together([example, other], ((example.pixels.short() + other.pixels) // 2).byte())
-    # As one change of scale, so that a crop is not blown up only to be shrunk.
+    # Cropping and shrinking are one change of scale, so that a crop is not blown up only to be shrunk.
     scale = 1 / rng.uniform(SMALLEST, 1) if rng.random() < shares.crop else 1.0
     scale *= rng.uniform(SMALLEST, 1) if rng.random() < shares.shrink else 1.0
     return example if scale == 1 else anywhere(example, scale)
@@ -75,7 +75,7 @@ def _together(parts: Sequence[Example], pixels: Tensor) -> Example:
 
 
 def _mosaic(four: Sequence[Example], rng: np.random.Generator) -> Example:
-    """At half size, around a point near the middle."""
+    """Four images at half size, which meet at a random point near the middle."""
     _, height, width = four[0].pixels.shape
     x, y = (int(side * rng.uniform(0.25, 0.75)) for side in (width, height))
     areas = [(0, 0, x, y), (x, 0, width, y), (0, y, x, height), (x, y, width, height)]

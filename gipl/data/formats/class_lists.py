@@ -23,7 +23,7 @@ class ClassList(NamedTuple):
 
 
 def class_lists(source: Source) -> list[ClassList]:
-    """Those of the most telling kind that the dataset has, with the likeliest first."""
+    """The dataset's YAML class lists or, without any, its text ones. The likeliest comes first."""
     found = []
     for path in source.tree.ending(".yaml", ".yml"):
         is_ours = b"names" in within_limit(path).read_bytes().replace(b"\0", b"")  # another tool's need not parse

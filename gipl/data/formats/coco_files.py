@@ -17,7 +17,7 @@ NAMED_LIKE_COCO = re.compile("coco|annotation|instances|result", re.IGNORECASE)
 
 
 def coco_files(paths: Sequence[Path]) -> list[Path]:
-    """Those of the largest few that list images and categories, as the JSON files of other tools do not."""
+    """Among the largest few files, those that list images and categories, which other tools' JSON files do not."""
     found = []
     for path in sorted(paths, key=lambda path: -path.stat().st_size)[:SAMPLE]:
         with suppress(UserError):

@@ -56,7 +56,7 @@ def read(source: Source) -> Dataset:
 
 
 def xml_files(part: Part) -> list[Path]:
-    """Those that start like CVAT's or, since a damaged one must not pass unnoticed, have its usual name."""
+    """The XML files that start like CVAT's. A file with CVAT's usual name counts too, so damage is reported."""
 
     def is_ours(path: Path) -> bool:
         with path.open("rb") as file:

@@ -47,7 +47,7 @@ def read(source: Source) -> Dataset:
 
 
 def json_files(part: Part) -> list[Path]:
-    """Those that have shapes or, since a damaged one must not pass unnoticed, an image of their name."""
+    """The JSON files that have shapes. A file that is named like an image counts too, so damage is reported."""
 
     def is_ours(path: Path) -> bool:
         return bool(part.images.named(path.stem)) or (path.is_file() and b'"shapes"' in within_limit(path).read_bytes())

@@ -32,7 +32,7 @@ class Family(ABC):
 
     @property
     def width(self) -> int:
-        """Of a query."""
+        """The width of a query's embedding."""
         return self.config.hidden_size
 
     @abstractmethod
@@ -157,7 +157,7 @@ class RfDetr(Family):
 
 
 class Yolos(Family):
-    """It is one ViT with no decoder, so the last third of its layers counts as the head."""
+    """YOLOS is one ViT with no decoder, so the last third of its layers counts as the head."""
 
     default_size = 512
 

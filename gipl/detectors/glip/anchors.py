@@ -13,7 +13,7 @@ from torchvision.ops import box_iou
 from gipl.nn.sizes import STRIDE
 
 STRIDES = (8, 16, 32, 64, 128)
-NEAREST = 9  # of each level's anchors may answer for an object
+NEAREST = 9  # on each level, this many anchors nearest to an object can be assigned to it
 MOST_GROWTH = math.log(1000 / 16)
 
 

@@ -114,7 +114,7 @@ def _best(output: Dense, anchors: Anchors, caption: Caption, size: Tensor) -> Ca
 
 
 def _cleaned(prompts: Sequence[str]) -> list[str]:
-    """Without what is in brackets, as in its pretraining, unless nothing else tells a class from the others."""
+    """The prompts without text in brackets, as in GLIP's pretraining, unless only that tells two classes apart."""
     whole = [prompt.replace("_", " ") for prompt in prompts]
     short = [" ".join(re.sub(r"\(.*\)", "", prompt).lower().split()) for prompt in whole]
     counts = Counter(short)

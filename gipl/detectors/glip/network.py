@@ -127,7 +127,7 @@ class Heads(nn.Module):
 
 
 class Network(nn.Module):
-    """It reads captions without padding, so no text is masked."""
+    """GLIP. Its captions are never padded, so no text is masked."""
 
     def __init__(self, size: Size, tuned: bool = False) -> None:
         super().__init__()
