@@ -165,7 +165,7 @@ def test_a_single_run_is_submitted_and_a_later_sweep_waits_for_its_stage(cluster
     ("overrides", "said"),
     [
         (["hydra.launcher.partition=gpu"], "Add hydra/launcher=slurm"),
-        (["hydra/launcher=submitit_slurm"], "Use hydra/launcher=slurm"),
+        (["hydra/launcher=submitit_slurm"], "no sbatch"),
         (["hydra/launcher=slurm", "hydra.launcher.tasks_per_node=2"], "set train.devices"),
         (["hydra/launcher=slurm", "hydra.launcher.gpus_per_node=2"], "Set train.devices=2"),
         (["hydra/launcher=slurm", "hydra.launcher.timeout_min=0"], "timeout_min=0 is not valid"),
