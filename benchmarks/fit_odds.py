@@ -25,8 +25,7 @@ from gipl.inference.views import Predictor
 from gipl.method.stage import StageImages
 from gipl.nn.tensors import corners_of
 from gipl.planning.plan import Plan, plan_run
-from gipl.pseudo.base import Round
-from gipl.pseudo.labellers import Calibrated
+from gipl.pseudo.calibrator import observe
 from gipl.store.curves import unwatched
 from gipl.training.process_group import ProcessGroup
 
@@ -52,7 +51,7 @@ def observed(plan: Plan) -> Draw:
     with ProcessGroup(1, plan.setup.compute) as processes:
         complete(warmup, context, processes, unwatched)
     predictor, labeller = Predictor(context.load(plan.setup, warmup), warmup.recipe.flips), plan.config.threshold
-    calibrator, proposals = labeller.subset(Calibrated).observe(support, predictor, Round(1, len(support), "Proposing"))
+    calibrator, _, proposals = observe(support, len(support), predictor, labeller, "Proposing")
     features, labels = [], []
     for image, found, hidden in zip(support, proposals, plan.task.hidden, strict=True):
         own = calibrator.features(image, found)

@@ -46,7 +46,7 @@ class Side:
             if isinstance(detector, stock.StockOwl):
                 self.found += detector.detect(new)
             else:
-                self.found += detect(detector, new, plan.config.detector.nms, plan.task.max_detections, "")
+                self.found += detect(detector, new, plan.config.detector.nms, plan.task.max_detections, "")[0]
 
         return work
 

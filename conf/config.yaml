@@ -5,6 +5,7 @@ defaults:
   - branch: pseudo
   - threshold: auto
   - lora: after_finetune
+  - refine: auto
   - augment: none
   - generator: compose
   - optimizer: adamw
@@ -27,7 +28,8 @@ dataset:  # what an option of the group does not set
   holdout_seed: 0
   unlabelled: null
   max_unlabelled: 200
-  tile: null
+  tile: auto
+  min_object_size: 14  # px at the detector's input: tile=auto tiles the images if many given boxes are smaller
   tile_overlap: null
   prompts: {}
   prompts_file: null
@@ -77,6 +79,39 @@ threshold:
   vote_flips: true
   max_voters: 8
   max_candidates: 2000
+
+# The second stage. docs/method.md has the formula.
+refine:
+  encoder: facebook/dinov2-small
+  segmenter: facebook/sam2.1-hiera-tiny  # null leaves the boxes as the detector drew them
+  max_images: 150
+  min_proposals: 48
+  crop_size: 98
+  map_patches: 1024
+  kernel_parts: [1, 1, 0.8, 0.5]
+  prototype_parts: [1, 1, 0, 0]
+  guess_score_weight: 0.3
+  guess_prototype_weight: 12
+  kernel_gamma: 1.5
+  ridge: 1.5
+  given_weight: 10
+  max_objects: 2400
+  max_background: 1200
+  class_score_weight: 0.28
+  class_response_weight: 2.6
+  score_weight: 0.11
+  response_weight: 2.2
+  typical_response_weight: 1.6
+  size_weight: -0.3
+  fragment_weight: -5.6
+  bias: 1.55
+  min_score: 0.25
+  count_factor: 1.4
+  count_weight: 0.7
+  prior_objects: 30
+  segmenter_tiles: 6
+  tighten_from: 0.05
+  outline_error: 0.06
 
 # The stage that trains on generated images. The last four keys are for images that come without boxes.
 generative:

@@ -40,6 +40,13 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
     predict.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
     predict.add_argument(
+        "--refine-weights",
+        metavar="PATH",
+        nargs="+",
+        default=[],
+        help="likewise its second stage's encoder and segmenter",
+    )
+    predict.add_argument(
         "--allow", metavar="CLASS", action="append", default=[], help="let the run import a detector that is not gipl's"
     )
     predict.add_argument("--config-dir", "-cd", metavar="DIR", type=Path, help="the folder with that detector's module")

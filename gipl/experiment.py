@@ -11,8 +11,11 @@ from gipl.method.fine_tune import fine_tune, lora
 from gipl.method.generate import generate
 from gipl.method.pseudo_label import pseudo_label
 from gipl.method.recipes import Recipes
+from gipl.method.refine import Refinement, refine
 from gipl.method.stage import Inputs, Stage
 from gipl.method.warm_up import warm_up
+
+UNREFINED = "unrefined"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Experiment:
 
     final: Stage | None
     baselines: dict[str, Stage | None]
+    refinement: Refinement | None = None  # the second stage, which only the final model gets
 
 
 def experiment(config: Config, inputs: Inputs) -> Experiment:
@@ -40,7 +44,9 @@ def experiment(config: Config, inputs: Inputs) -> Experiment:
         stage = pseudo_label(stage, recipes, inputs, config.threshold.labeller, config.branch.rounds)
     if config.lora_comes_last:
         stage = lora(stage, recipes, inputs.labelled_images)
+    refinement = refine(stage, inputs, config.refine, config.threshold) if config.refines else None
 
-    # The last model is scored beside the baselines that were asked for, and beside the model that LoRA starts from.
+    # The run is scored beside the baselines that were asked for, the start of its LoRA, and its detector alone.
     baselines = {name: plain_fine_tune() if name == "finetune" else None for name in config.baselines}
-    return Experiment(stage, baselines | ({"start": stage.parent} if config.lora_comes_last else {}))
+    baselines |= {"start": stage.parent} if config.lora_comes_last else {}
+    return Experiment(stage, baselines | ({UNREFINED: stage} if refinement else {}), refinement)

@@ -1,5 +1,11 @@
 # @package _global_
 # How much of the gap between one box per image and all boxes the default method recovers. The arms are in arm/.
+defaults:
+  - override /refine: none
+
+dataset:
+  tile: null
+
 hydra:
   mode: MULTIRUN
   sweeper:

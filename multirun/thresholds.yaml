@@ -1,5 +1,8 @@
 # @package _global_
 # Algorithm 1 at seven log-spaced thresholds, beside threshold=auto (null) and the plain fine-tune, over three seeds.
+defaults:
+  - override /refine: none
+
 eval:
   baselines: [finetune]
 

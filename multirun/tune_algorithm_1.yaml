@@ -1,5 +1,11 @@
 # @package _global_
 # Algorithm 1 at seven thresholds, on the same validation draws as the ablation.
+defaults:
+  - override /refine: none
+
+dataset:
+  tile: null
+
 hydra:
   mode: MULTIRUN
   sweeper:

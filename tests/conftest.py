@@ -115,7 +115,7 @@ def data(tmp_path):
 
 @pytest.fixture
 def tiny_run(data, tiny_weights):
-    """The overrides for a tiny model on the tiny dataset."""
+    """The overrides for a tiny model on the tiny dataset. With refine=auto, the second stage's models are tiny too."""
 
     def overrides(*more, detector="owlvit", root=data):
         words = [
@@ -126,7 +126,9 @@ def tiny_run(data, tiny_weights):
         steps = [] if "branch=zero_shot" in more else ["train.steps=3"]
         words += ["detector.proposals=20"] if "diffusiondet" in detector else []
         words += [] if "branch=zero_shot" in more else ["detector.batch_size=2"]
-        words += ["dataset=coco", f"dataset.root={root}", "shots=2", *steps, *more]
+        if any(word.startswith("refine=") and "auto" in word for word in more):
+            words += [f"refine.{part}={tiny_weights(part)}" for part in ("encoder", "segmenter")]
+        words += ["dataset=coco", f"dataset.root={root}", "shots=2", "refine=none", "dataset.tile=null", *steps, *more]
         return list({word.partition("=")[0]: word for word in words}.values())
 
     return overrides

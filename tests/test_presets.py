@@ -25,7 +25,8 @@ NATIVE = {
 
 @pytest.fixture
 def tiny_model(tiny_weights):
-    return ["detector=owlvit", f"detector.weights={tiny_weights('owlvit')}", "detector.image_size=64", "train.steps=2"]
+    weights = f"detector.weights={tiny_weights('owlvit')}"
+    return ["detector=owlvit", weights, "detector.image_size=64", "train.steps=2", "refine=none"]
 
 
 @pytest.mark.parametrize("name", PRESETS)

@@ -19,6 +19,7 @@ from gipl.cli import main
 COMMAND = [
     *("train", "dataset=coco", "dataset.root=shapes", "shots=2", "detector.weights=weights"),
     *("detector.image_size=64", "train.precision=float32", "train.device=cpu"),
+    *("refine=none", "dataset.tile=null"),  # the changelog's upgrade step
 ]
 TRAINING = ["train.steps=60", "detector.lr=0.003", "shot=image"]
 RUNS = {

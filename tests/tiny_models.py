@@ -209,7 +209,36 @@ def pinned(weights, folder, gain=2):
     return folder / weights.name
 
 
+def save_dinov2(folder):
+    torch.manual_seed(0)
+    config = transformers.Dinov2Config(hidden_size=24, num_hidden_layers=3, num_attention_heads=2, image_size=56)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+def save_sam2(folder):
+    widths = [8, 16, 32, 64]
+    hiera = {"hidden_size": 8, "embed_dim_per_stage": widths, "blocks_per_stage": [1, 2, 2, 2]}
+    vision = {
+        "backbone_config": transformers.Sam2HieraDetConfig(**hiera, global_attention_blocks=[4]),
+        "backbone_channel_list": widths[::-1],
+        "fpn_hidden_size": 32,
+    }
+    config = transformers.Sam2Config(
+        vision_config=transformers.Sam2VisionConfig(**vision),
+        prompt_encoder_config={"hidden_size": 32},
+        mask_decoder_config={"hidden_size": 32, "mlp_dim": 32, "num_attention_heads": 2, "iou_head_hidden_dim": 8},
+    )
+    torch.manual_seed(0)
+    model = transformers.Sam2Model(config)
+    as_after_training(model)
+    model.save_pretrained(folder)
+    return folder
+
+
 SAVERS = {
+    "encoder": save_dinov2,
+    "segmenter": save_sam2,
     "owlvit": partial(save_owl, kind=transformers.OwlViTForObjectDetection),
     "owlv2": partial(save_owl, kind=transformers.Owlv2ForObjectDetection),
     "detr": save_detr,

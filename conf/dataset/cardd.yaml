@@ -4,11 +4,13 @@ defaults:
   - override /detector: grounding_dino_base
   - override /branch: generative
   - override /augment: ets
+  - override /refine: none
 
 dataset:
   name: cardd
   format: coco
   root: ${data_dir}/cardd
+  tile: null
   source: the NTIRE 2026 cross-domain few-shot object detection challenge, where it is dataset3
   layout:
     - annotations/1_shot.json, 5_shot.json, 10_shot.json and test.json

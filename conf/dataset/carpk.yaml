@@ -2,11 +2,13 @@
 # Car parks from a drone. For the challenge's copy, with its K_shot files, add shot=file.
 defaults:
   - override /detector: glip_large
+  - override /refine: none
 
 dataset:
   name: carpk
   format: carpk
   root: ${data_dir}/carpk
+  tile: null
   source: https://lafi.github.io/LPN/
   domain: a car park seen from a drone
   layout:

@@ -3,11 +3,13 @@
 defaults:
   - override /detector: diffusiondet
   - override /branch: finetune
+  - override /refine: none
 
 dataset:
   name: dior
   format: dior
   root: ${data_dir}/dior
+  tile: null
   source: https://gcheng-nwpu.github.io/
   layout:
     - JPEGImages-trainval/ and JPEGImages-test/

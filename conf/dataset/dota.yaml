@@ -3,6 +3,7 @@
 defaults:
   - override /detector: diffusiondet
   - override /branch: finetune
+  - override /refine: none
 
 dataset:
   name: dota

@@ -15,13 +15,14 @@ from gipl.config.fields import Device
 from gipl.data.images import as_rgb, load_image
 from gipl.data.records import Image, Images
 from gipl.errors import UserError
-from gipl.hub.card import MODEL, Output, read_run_card
+from gipl.hub.card import MODEL, REFINER, Output, RefinerCard, read_run_card
 from gipl.hub.specs import Compute
-from gipl.hub.weights import fetch
+from gipl.hub.weights import Pretrained, fetch
 
 if TYPE_CHECKING:
     from gipl.detectors.base import Detector
     from gipl.inference.runner import Runner
+    from gipl.refine.refiner import Refiner
 
 ImageLike = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
 
@@ -39,10 +40,10 @@ class Detections:
 
 
 class Model:
-    """A finished run's detector, with the run's tiling, NMS and default score threshold."""
+    """A finished run's detector, with the run's second stage, tiling, NMS and default score threshold."""
 
-    def __init__(self, runner: "Runner", output: Output) -> None:
-        self._runner, self._output = runner, output
+    def __init__(self, runner: "Runner", output: Output, refiner: "Refiner | None" = None) -> None:
+        self._runner, self._output, self._refiner = runner, output, refiner
         self.classes: tuple[str, ...] = runner.detector.spec.classes
         self.min_score: float = output.min_score
 
@@ -98,21 +99,25 @@ class Model:
         from gipl.inference.detect import detect
 
         output, threshold = self._output, self.min_score if min_score is None else min_score
-        return detect(self._runner, images, output.nms, output.max_detections, title, threshold, load)
+        return detect(self._runner, images, output.nms, output.max_detections, title, threshold, load, [self._refiner])[
+            0
+        ]
 
 
 def load(
     folder: str | os.PathLike[str],
     *,
     weights: str | os.PathLike[str] | None = None,
+    refine_weights: Sequence[str | os.PathLike[str]] = (),
     device: Device = "auto",
     allow: str | Sequence[str] = (),
     config_dir: str | Path | None = None,
 ) -> Model:
     """The model of a finished run.
 
-    `weights` is the path of the run's pretrained weights, if they have moved. If the run's detector is not one of
-    gipl's, loading it imports that class, so `allow` must name it. Its module may lie in `config_dir`.
+    `weights` is the path of the run's pretrained weights, if they have moved, and `refine_weights` are those of its
+    second stage: the encoder's, and then any segmenter's. If the run's detector is not one of gipl's,
+    loading it imports that class, so `allow` must name it. Its module may lie in `config_dir`.
     """
     run = Path(folder).expanduser()
     card, output = read_run_card(run, [allow] if isinstance(allow, str) else allow)
@@ -125,7 +130,32 @@ def load(
             )
         except UserError as error:
             raise UserError(f"{error} Pass their path with --weights, or as `weights` to gipl.load.") from error
-        from gipl.inference.model_files import load_runner  # torch takes seconds to import
+        bases = _refine_weights(card.refiner, [str(path) for path in refine_weights], run)
+        # torch takes seconds to import.
+        from gipl.inference.model_files import load_runner
+        from gipl.refine.refiner import Models, load_refiner
 
-        compute = Compute(device=device, precision=output.precision)
-        return Model(load_runner(card.model, base, compute, run / MODEL), output)
+        runner = load_runner(card.model, base, Compute(device=device, precision=output.precision), run / MODEL)
+        if not (saved := card.refiner):
+            return Model(runner, output)
+        models = Models.load(bases, runner.hardware, runner.cache, saved.settings)
+        return Model(runner, output, load_refiner(run / MODEL / REFINER, models, saved.settings, saved.proposing))
+
+
+def _refine_weights(card: RefinerCard | None, moved: Sequence[str], run: Path) -> tuple[Pretrained, ...]:
+    wanted = card.weights if card else ()
+    if moved and len(moved) != len(wanted):
+        names = " and ".join(identity.weights for identity in wanted) or "no second stage"
+        raise UserError(f"{run} has {names}. Give --refine-weights one path for each of its second stage's models.")
+    try:
+        bases = tuple(map(fetch, moved)) or tuple(fetch(one.weights, revision=one.revision) for one in wanted)
+    except UserError as error:
+        remedy = "Pass the second stage's paths with --refine-weights, or as `refine_weights` to gipl.load."
+        raise UserError(f"{error} {remedy}") from error
+    for identity, base in zip(wanted, bases, strict=True):
+        if identity.digest != base.identity.digest:
+            raise UserError(
+                f"The second stage in {run} was fitted with other weights than those now in {base.path}. "
+                f"Use the original {identity.weights}, or train again into a new output_dir."
+            )
+    return bases

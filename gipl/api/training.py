@@ -28,6 +28,12 @@ class Metrics(TypedDict):
     AP50: float
     AP: float
     VOC07: NotRequired[float]  # on DOTA
+    # At the model's default threshold and an IoU of 0.5, for a run's own model. `best_F1` is at the best threshold.
+    precision: NotRequired[float]
+    recall: NotRequired[float]
+    F1: NotRequired[float]
+    best_F1: NotRequired[float]
+    count_ratio: NotRequired[float]  # boxes for each true object, which is no percentage
     max_detections: int
     per_class: dict[str, Scores]
 
@@ -36,7 +42,7 @@ class Metrics(TypedDict):
 class Run:
     folder: Path
     metrics: Metrics | None  # None if the dataset has no held-out labels
-    baselines: dict[str, Metrics] = field(repr=False)  # of the models in `eval.baselines`
+    baselines: dict[str, Metrics] = field(repr=False)  # of the models in `eval.baselines`, and `unrefined`
     result: dict[str, Any] = field(repr=False)  # all of `result.json`
 
 

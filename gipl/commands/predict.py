@@ -22,6 +22,7 @@ def predict(
     out: Path,
     min_score: float | None,
     weights: str | None,
+    refine_weights: Sequence[str],
     allow: Sequence[str],
     config_dir: Path | None,
 ) -> None:
@@ -37,7 +38,7 @@ def predict(
         say(note, "yellow")
     out.mkdir(parents=True, exist_ok=True)
     with isolated([Path()]):
-        model = load(run, weights=weights, allow=allow, config_dir=config_dir)
+        model = load(run, weights=weights, refine_weights=refine_weights, allow=allow, config_dir=config_dir)
         classes, min_score = model.classes, model.min_score if min_score is None else min_score
         found = model.label(images, min_score, "Predicting")
     write_predictions(out, found, classes, dict(enumerate(output.category_ids)))

@@ -37,16 +37,9 @@ class WarmupConfig(Frozen):
     ignore_top: Share = 0.25
 
 
-class Calibration(Frozen):
-    """The settings of the default labeller, which `docs/method.md` explains."""
+class Proposing(Frozen):
+    """How candidates become proposals with probabilities, for the default labeller and for the second stage."""
 
-    accept_threshold: Fraction = 0.6
-    min_accept_threshold: Fraction = 0.2
-    expected_share: Share = 0.5
-    ignore_threshold: Fraction = 0.06
-    ignore_regions: bool = True
-    trust_full_labels: bool = True
-    first_round_weight: Share = 0.5
     score_weight: float = 1.6
     size_weight: float = -0.8
     enclosure_weight: float = -2.6
@@ -58,6 +51,18 @@ class Calibration(Frozen):
     max_candidates: Count = 2000
     match_iou: Fraction = 0.5
     nms: Fraction = 0.5
+
+
+class Calibration(Proposing):
+    """The settings of the default labeller, which `docs/method.md` explains."""
+
+    accept_threshold: Fraction = 0.6
+    min_accept_threshold: Fraction = 0.2
+    expected_share: Share = 0.5
+    ignore_threshold: Fraction = 0.06
+    ignore_regions: bool = True
+    trust_full_labels: bool = True
+    first_round_weight: Share = 0.5
 
 
 class ThresholdConfig(Component, Calibration):

@@ -34,6 +34,7 @@ from gipl.config.method import (
     WarmupConfig,
 )
 from gipl.config.plugins import is_ours
+from gipl.config.refine import RefineConfig
 from gipl.errors import UserError
 
 TRAINS = applies("branch=zero_shot trains nothing.")
@@ -73,7 +74,8 @@ class DatasetConfig(Frozen):
     holdout_seed: Annotated[Natural, applies("Nothing is held out until dataset.holdout is set.")]
     unlabelled: Annotated[Text | None, POOL]
     max_unlabelled: Annotated[Count, POOL]
-    tile: Annotated[int, Field(ge=32, strict=True)] | None
+    tile: Annotated[int, Field(ge=32, strict=True)] | Literal["auto"] | None
+    min_object_size: Annotated[Positive, applies("It applies to dataset.tile=auto, in a run that trains.")] = 14
     tile_overlap: Annotated[Natural | None, applies("Images are not tiled until dataset.tile is set.")]
     prompts: Annotated[dict[str, Text], PROMPTS]
     prompts_file: Annotated[Text | None, PROMPTS]
@@ -180,6 +182,9 @@ class Config(Frozen):
     )
     generator: Annotated[GeneratorConfig, applies("Only branch=generative and branch=both generate.")]
     lora: Annotated[LoraConfig, LORA]
+    refine: Annotated[RefineConfig, applies("The second stage follows training, and refine=none has none.")] = (
+        RefineConfig()
+    )
     augment: Annotated[AugmentConfig, TRAINS]
     optimizer: Annotated[Component, TRAINS] = ADAMW.model_copy(update={"name": "adamw"})
     schedule: Annotated[ScheduleConfig, TRAINS] = ScheduleConfig.model_validate({"name": "cosine"})
@@ -210,7 +215,7 @@ class Config(Frozen):
     @property
     def as_plain_finetune(self) -> Self:
         """The settings of the baseline that this run is compared with."""
-        return self.changed({"branch.name": "finetune", "lora.rank": 0, "eval.baselines": ()})
+        return self.changed({"branch.name": "finetune", "lora.rank": 0, "eval.baselines": (), "refine.name": "none"})
 
     @property
     def components(self) -> dict[str, Component]:
@@ -234,6 +239,10 @@ class Config(Frozen):
     @property
     def generates(self) -> bool:
         return self.branch.name in ("generative", "both")
+
+    @property
+    def refines(self) -> bool:
+        return self.trains and self.refine.name != "none"
 
     @property
     def has_lora(self) -> bool:
@@ -297,7 +306,7 @@ class Config(Frozen):
             )
         if detector.prompt is not None and "{}" not in detector.prompt:
             raise UserError("detector.prompt needs {} where the class goes: \"detector.prompt='a photo of a {}'\".")
-        if self.dataset.tile and 2 * (self.dataset.tile_overlap or 0) > self.dataset.tile:
+        if isinstance(self.dataset.tile, int) and 2 * (self.dataset.tile_overlap or 0) > self.dataset.tile:
             raise UserError(f"dataset.tile_overlap={self.dataset.tile_overlap} is over half of dataset.tile. Lower it.")
         if self.dataset.format != "demo" and self.dataset.root is None:
             raise UserError(f"dataset={self.dataset.name} needs its folder. Add dataset.root=DIR.")

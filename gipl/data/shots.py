@@ -1,6 +1,7 @@
 """Drawing the support set: the few labelled images that a run may learn from."""
 
 import random
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import PureWindowsPath
@@ -38,6 +39,17 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
         for index, image in enumerate(images)
         if index in drawn
     )
+
+
+def spread_over_classes(images: Images, limit: int, seed: int) -> Images:
+    """Up to `limit` of the labelled images, chosen by the classes in turn. Each class gets one, whatever the limit."""
+    turns, taken = {}, Counter[int]()
+    for index in random.Random(seed).sample(range(len(images)), len(images)):
+        if labels := {box.label for box in images[index].objects}:
+            turns[index] = min(taken[label] for label in labels)
+            taken.update(labels)
+    order = sorted(turns, key=turns.__getitem__)
+    return tuple(images[index] for index in order[: max(limit, list(turns.values()).count(0))])
 
 
 def rng_for(seed: int, purpose: str, image: Image) -> random.Random:

@@ -1,5 +1,6 @@
 """The data of one run: what it may learn from, and what it is scored on."""
 
+import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator
@@ -9,15 +10,16 @@ from pathlib import Path
 
 import numpy as np
 
-from gipl.config.schema import Config, DatasetConfig
+from gipl.config.schema import Config
 from gipl.data.dataset import dataset_name, dataset_root, dota_version, read_dataset
 from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.hidden import Hidden, hidden_boxes
 from gipl.data.leaks import check_apart, rest_apart, shared_with_train
 from gipl.data.pool import draw_pool, pool_on_offer
 from gipl.data.records import Dataset, Image, Images, Split
+from gipl.data.scale import choose_tiling
 from gipl.data.selection import draw_selection
-from gipl.data.shots import draw_shots
+from gipl.data.shots import draw_shots, rng_for
 from gipl.data.splits import SPLITS
 from gipl.data.tiles import Tile, Tiling, cut, windows
 from gipl.errors import UserError, raise_faults
@@ -25,6 +27,7 @@ from gipl.files import digest, file_digest
 from gipl.terminal import counted
 
 MIN_CAP = 300
+THRESHOLD_IMAGES = 12
 FOR_READING = ("name", "format", "root", "holdout", *SPLITS, *(f"{split}_images" for split in SPLITS))
 
 
@@ -36,6 +39,7 @@ class Task:
     hidden: Hidden  # the boxes that the draw leaves out of the support images; no stage sees them
     pool: Images  # images without boxes, which the rounds label too
     selection: Images  # labelled images on which the fine-tune chooses its checkpoint
+    threshold_images: Images  # where a detector without a second stage chooses its default threshold; none is scored
     scored: Split  # the images to predict on; there is a score only where they have labels
     scored_name: str
     max_detections: int
@@ -115,7 +119,9 @@ class Tasks:
 
     def load(self, config: Config) -> Task:
         settings = config.model_dump_json(include={"dataset", "select", "eval", "shots", "shot", "seed", "output_dir"})
-        if (key := (settings, config.trains, _has_pool(config), _selects(config))) not in self._tasks:
+        if (
+            key := (settings, config.trains, _has_pool(config), _selects(config), config.detector.image_size)
+        ) not in self._tasks:
             self._tasks[key] = self._load(config)
         return self._tasks[key]
 
@@ -166,11 +172,12 @@ class Tasks:
             hidden=hidden_boxes(support.images, dataset.splits.get("train")),
             pool=pool,
             selection=selection,
+            threshold_images=_threshold_images(dataset, support, scored_name),
             scored=scored,
             scored_name=scored_name,
             max_detections=crowd_cap if config.eval.max_detections == "auto" else config.eval.max_detections,
             crowd_cap=crowd_cap,
-            tiling=_tiling(settings),
+            tiling=choose_tiling(config, support.images),
             tile_store=config.output / "stages" / "tiles",
             digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},
             fingerprints=fingerprints,
@@ -181,7 +188,7 @@ class Tasks:
             },
             notes=(),
         )
-        fingerprints.check(task.images)
+        fingerprints.check((*task.images, *task.threshold_images))
         if scored_name not in ("support", "train"):
             check_apart(support, scored, scored_name, fingerprints)
         largest = max((*selection, *scored.images), key=lambda image: image.width * image.height)
@@ -203,12 +210,13 @@ def _selects(config: Config) -> bool:
     return config.fine_tunes and bool(config.select.split)
 
 
-def _tiling(settings: DatasetConfig) -> Tiling | None:
-    if not settings.tile:
-        return None
-    return Tiling(
-        size=settings.tile, overlap=settings.tile // 5 if settings.tile_overlap is None else settings.tile_overlap
-    )
+def _threshold_images(dataset: Dataset, support: Split, scored_name: str) -> Images:
+    """Images that the run neither trains on nor scores or, failing those, support images."""
+    held_out = {"test", {"rest": "train", "train": "test"}.get(scored_name, scored_name)}  # "train" has no score
+    taken = {image.path for image in support.images}
+    splits = (dataset.splits[name] for name in ("train", "val") if name in dataset.splits.keys() - held_out)
+    offered = [image for split in splits for image in split.images if image.path not in taken] or support.images
+    return tuple(heapq.nsmallest(THRESHOLD_IMAGES, offered, lambda image: rng_for(0, "threshold", image).random()))
 
 
 def _version(images: Images) -> str:
@@ -289,6 +297,11 @@ def _notes(task: Task, dataset: Dataset, config: Config) -> Iterator[str]:
     if not config.trains:
         return
 
+    if task.tiling and config.dataset.tile == "auto":
+        yield (
+            f"The given boxes are small, so the images are cut into tiles of {task.tiling.size} px. "
+            "To choose yourself, set dataset.tile to a size, or to null for whole images, which are quicker."
+        )
     counts = Counter(label for image in task.support.images for label in {box.label for box in image.objects})
     wanted = 1 if config.shots == "all" or config.shot == "file" else config.shots
     if short := [f"{name} ({counts[label]})" for label, name in enumerate(task.classes) if counts[label] < wanted]:

@@ -43,9 +43,9 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
     start, task, folder = time.monotonic(), plan.task, plan.folder
     show_plan(plan)
     _check_unchanged(plan)
-    base = fetch(*plan.weights)
+    base, refine_weights = fetch(*plan.weights), tuple(map(fetch, plan.refine_weights))
     export_labels(folder / "support.json", task.support.images, task, "The given boxes")
-    prepare_tiles(task, plan.stages, plan.store)
+    prepare_tiles(task, plan.stored, plan.store)
     images = StageImages(task.support_tiles, task.pool_tiles, task.selection, generated_images(plan))
 
     say("Loading the detector.", "dim")
@@ -55,7 +55,7 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
     from gipl.execution.stages import StageContext, complete
     from gipl.training.process_group import ProcessGroup
 
-    context = StageContext(base, images, plan.store, plan.resources, folder / "logs", lock_timeout)
+    context = StageContext(base, images, plan.store, plan.resources, folder / "logs", lock_timeout, refine_weights)
     with ProcessGroup(plan.resources.devices, plan.setup.compute) as processes:
         records, rounds = [], []
         for stage in plan.stages:
@@ -65,13 +65,10 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
         export_curves(folder, plan.chain, plan.store)
         generated = export_generated(plan)
 
-        scorer = Scorer(plan, context, processes)
-        baselines, scores = scorer.score_baselines(), scorer.score_and_export()
+        scores = Scorer(plan, context, processes).score_and_export()
     write_previews(folder)
     seconds = round(time.monotonic() - start, 2)
-    return write_result(
-        plan, records, **scores, baselines=baselines, rounds=rounds, generated=generated, seconds=seconds
-    )
+    return write_result(plan, records, **scores, rounds=rounds, generated=generated, seconds=seconds)
 
 
 def _check_unchanged(plan: Plan) -> None:
@@ -79,6 +76,9 @@ def _check_unchanged(plan: Plan) -> None:
     changed: list[object] = [path for path, known in plan.task.digests.items() if file_digest(path) != known]
     if weights_key(plan.weights[0]) != plan.setup.weights:
         changed.append(plan.weights[0])
+    if plan.refinement:
+        known = zip(plan.refine_weights, plan.refinement.weights, strict=True)
+        changed += [name for name, key in known if weights_key(name) != key]
     if plan.generative and plan.generative.generation.images != plan.generated.key:
         changed.append("the generated images")
     if changed:

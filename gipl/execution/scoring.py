@@ -5,6 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,20 @@ from gipl.errors import UserError
 from gipl.evaluation.coco_scores import coco_scores
 from gipl.evaluation.dota_scores import voc07_scores, write_task2
 from gipl.evaluation.min_score import choose_min_score
+from gipl.execution.refining import complete_refinement, saved_refiner
 from gipl.execution.stages import StageContext
+from gipl.experiment import UNREFINED
 from gipl.files import digest, read_json, write_json
-from gipl.hub.card import MODEL, Output
+from gipl.hub.card import MODEL, Output, RefinerCard
 from gipl.inference.detect import detect
 from gipl.inference.model_files import publish, save_detector
 from gipl.inference.runner import Runner
-from gipl.method.stage import Stage
+from gipl.method.refine import Refinement
+from gipl.method.stage import Setup, Stage
 from gipl.planning.plan import Plan
+from gipl.refine.refiner import Refiner
 from gipl.store.locks import lock_for
+from gipl.store.result import AT_THRESHOLD
 from gipl.tracking.summary import BASELINES
 from gipl.training.process_group import ProcessGroup, Rank
 
@@ -34,31 +40,19 @@ class Scorer:
     context: StageContext
     processes: ProcessGroup
 
-    def score_baselines(self) -> dict[str, Any]:
-        """The scores of the models that come before the run's own. Each is computed once for all runs."""
-        baselines = {}
-        for name, stage in self.plan.baselines.items():
-            path = self._scores_file(stage)
-            if not (scores := _stored_scores(path)):
-                with lock_for(path, self.context.lock_timeout):
-                    if not (scores := _stored_scores(path)):
-                        runner = self.context.load(self.plan.setup, stage)
-                        scores = self._metrics(self._predict(runner, stage, f"Predicting before ({BASELINES[name]})"))
-                        _store_scores(path, scores)
-            weights = read_json(stage.folder_in(self.plan.store) / "stage.json")["trainable_weights"] if stage else 0
-            baselines[name] = {**scores, "trainable_weights": weights}
-        return baselines
-
     def score_and_export(self) -> dict[str, Any]:
-        """Write the run's predictions, their picture and its model, and return their entries for the result."""
+        """Fit the second stage. Write the predictions, their picture and the model, and return the result's entries."""
         plan, task, folder = self.plan, self.plan.task, self.plan.folder
-        runner = self.context.load(plan.setup, plan.final)
-        found = self._predict(runner, plan.final, "Predicting")
+        scores = {name: self._earlier(name, stage) for name, stage in plan.baselines.items() if name != UNREFINED}
+        runner, refiner, record = self.context.load(plan.setup, plan.final), None, None
+        if plan.refinement:
+            refiner, record = complete_refinement(plan.refinement, self.context, runner)
+        *unrefined, found = self._predict(runner, plan.final, "Predicting", refiner)
         output = Output(
             category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
             max_detections=plan.max_predictions,
             nms=plan.nms,
-            min_score=choose_min_score(found),
+            min_score=refiner.settings.min_score if refiner else self._min_score(runner),
             precision="float32" if plan.setup.compute.precision == "float32" else "auto",
         )
         write_json(folder / "predictions.json", coco_results(self._capped(found), task.scored.category_ids))
@@ -66,37 +60,74 @@ class Scorer:
             write_task2(folder / "task2", found, task.classes)
         title = f"Predictions that score {output.min_score:g} or more"
         save_sheet(folder / "predictions.jpg", confident(found, output.min_score), task.classes, title)
-        if plan.final:
-            publish(plan.final.folder_in(plan.store), folder / MODEL, output)
-        else:
-            save_detector(runner.detector, folder / MODEL, output=output)
+        self._save_model(runner, output)
 
-        if metrics := self._metrics(found) if task.scored.labelled else None:
-            _store_scores(self._scores_file(plan.final), metrics)  # this model may be another run's baseline
+        if metrics := self._metrics(found, output.min_score) if task.scored.labelled else None:
+            alone = (
+                self._metrics(unrefined[0]) if refiner else {k: metrics[k] for k in metrics if k not in AT_THRESHOLD}
+            )
+            _store_scores(self._scores_file(plan.final), alone)  # this detector may be another run's baseline
+            scores[UNREFINED] = alone
         return {
             "metrics": metrics,
+            "baselines": {
+                name: {**scores[name], "trainable_weights": self._trainable_weights(stage)}
+                for name, stage in plan.baselines.items()
+            },
+            "refine": record,
             "min_score": output.min_score,
             "device": runner.hardware.device,
             "precision": runner.hardware.precision,
             "total_weights": sum(parameter.numel() for parameter in runner.detector.parameters()),
         }
 
+    def _earlier(self, name: str, stage: Stage | None) -> dict[str, Any]:
+        """The scores of a model that comes before the run's own. They are computed once for all runs."""
+        path = self._scores_file(stage)
+        if not (scores := _stored_scores(path)):
+            with lock_for(path, self.context.lock_timeout):
+                if not (scores := _stored_scores(path)):
+                    runner = self.context.load(self.plan.setup, stage)
+                    [found] = self._predict(runner, stage, f"Predicting before ({BASELINES[name]})")
+                    _store_scores(path, scores := self._metrics(found))
+        return scores
+
+    def _trainable_weights(self, stage: Stage | None) -> int:
+        return read_json(stage.folder_in(self.plan.store) / "stage.json")["trainable_weights"] if stage else 0
+
     def _scores_file(self, stage: Stage | None) -> Path:
         return self.plan.store / f"scores-{self.plan.score_key(stage)}.json"
 
-    def _predict(self, runner: Runner, stage: Stage | None, title: str) -> Images:
+    def _min_score(self, runner: Runner) -> float:
+        plan, images = self.plan, self.plan.task.threshold_images
+        [found] = detect(runner, images, plan.nms, 1, "Choosing the threshold" if images else None)
+        return choose_min_score(found, trained_on=any(image in plan.task.support.images for image in images))
+
+    def _save_model(self, runner: Runner, output: Output) -> None:
+        plan, refiner = self.plan, None
+        if stage := plan.refinement:
+            weights = tuple(base.identity for base in self.context.refine_weights)
+            card = RefinerCard(weights=weights, settings=stage.settings, proposing=stage.proposing)
+            refiner = stage.folder_in(plan.store), card
+        if plan.final:
+            publish(plan.final.folder_in(plan.store), plan.folder / MODEL, output, refiner)
+        else:
+            save_detector(runner.detector, plan.folder / MODEL, output=output)
+
+    def _predict(self, runner: Runner, stage: Stage | None, title: str, refiner: Refiner | None = None) -> list[Images]:
+        """What the detector alone finds in the scored images and then, with a `refiner`, what that makes of it."""
         plan = self.plan
-        load = partial(self.context.load, plan.setup, stage)
+        load = partial(_load, self.context, plan.setup, stage, plan.refinement if refiner else None)
         predict = partial(detect, nms=plan.nms, max_detections=plan.max_predictions, title=title)
-        shares = self.processes.run(_predict_share, load, predict, plan.task.scored.images, runner=runner)
-        return tuple(image for share in shares for image in share)
+        shares = self.processes.run(_predict_share, load, predict, plan.task.scored.images, loaded=(runner, refiner))
+        return [tuple(chain.from_iterable(parts)) for parts in zip(*shares, strict=True)]
 
     def _capped(self, found: Images) -> Images:
         return tuple(replace(image, boxes=image.boxes[: self.plan.task.max_detections]) for image in found)
 
-    def _metrics(self, found: Images) -> dict[str, Any]:
+    def _metrics(self, found: Images, min_score: float | None = None) -> dict[str, Any]:
         task = self.plan.task
-        metrics = coco_scores(task.scored.images, self._capped(found), task.classes, task.max_detections)
+        metrics = coco_scores(task.scored.images, self._capped(found), task.classes, task.max_detections, min_score)
         if self.plan.is_dota:
             scores = voc07_scores(task.scored.images, found, len(task.classes))
             metrics["VOC07"] = statistics.fmean(score for score in scores if score is not None)
@@ -105,16 +136,24 @@ class Scorer:
         return metrics
 
 
+def _load(
+    context: StageContext, setup: Setup, stage: Stage | None, refinement: Refinement | None
+) -> tuple[Runner, Refiner | None]:
+    runner = context.load(setup, stage)
+    return runner, saved_refiner(refinement, context, runner) if refinement else None
+
+
 def _predict_share(
     rank: Rank,
-    load: Callable[[], Runner],
-    predict: Callable[[Runner, Images], Images],
+    load: Callable[[], tuple[Runner, Refiner | None]],
+    predict: Callable[..., list[Images]],
     images: Images,
-    runner: Runner | None = None,
-) -> Images:
+    loaded: tuple[Runner, Refiner | None] | None = None,
+) -> list[Images]:
     """Lightning's own sampler would repeat images to give every process the same number."""
     share = images[len(images) * rank.index // rank.size : len(images) * (rank.index + 1) // rank.size]
-    return predict(runner or load(), share)
+    runner, refiner = loaded or load()
+    return predict(runner, share, refiners=(None, refiner) if refiner else (None,))
 
 
 def _store_scores(path: Path, scores: dict[str, Any]) -> None:

@@ -3,6 +3,8 @@
 import gc
 import shutil
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -18,7 +20,7 @@ from gipl.inference.adapters import add_adapters
 from gipl.inference.model_files import load_runner, save_detector
 from gipl.inference.runner import Runner
 from gipl.inference.views import Predictor
-from gipl.method.stage import Setup, Stage, StageImages
+from gipl.method.stage import Setup, Stage, StageImages, Stored
 from gipl.planning.plan import Resources
 from gipl.store.curves import CURVE, Watcher, unwatched
 from gipl.store.labels import save_labels
@@ -41,6 +43,7 @@ class StageContext:
     resources: Resources
     logs: Path  # the default folder of the user's Lightning loggers
     lock_timeout: float
+    refine_weights: tuple[Pretrained, ...] = ()
 
     def load(self, setup: Setup, stage: Stage | None) -> Runner:
         """The model that this stage ended with or, for None, the pretrained one."""
@@ -50,35 +53,38 @@ class StageContext:
         )
 
 
+@contextmanager
+def making(stage: Stored, context: StageContext) -> Iterator[bool]:
+    """Whether the stage's folder is still to be made. If it is, no other process is making it."""
+    if stage.is_done(context.store):
+        yield False
+        return
+    with lock_for(folder := stage.folder_in(context.store), context.lock_timeout):
+        if folder.is_dir() and (damaged := damaged_files(folder)):
+            say(f"{damaged[0]} is missing or damaged, so the {stage.name} stage is trained again.", "yellow")
+            shutil.rmtree(folder)
+        yield not folder.is_dir()
+
+
 def complete(stage: Stage, context: StageContext, processes: ProcessGroup, watch: Watcher) -> dict[str, Any]:
     """Make sure that the stage's folder exists, and return its entry for the result."""
     folder, checkpoint = stage.folder_in(context.store), stage.checkpoint_in(context.store)
     start, resumed_at = time.monotonic(), 0
-    if reused := stage.is_done(context.store):
-        _reuse(stage, folder, watch)
-    else:
-        with lock_for(folder, context.lock_timeout):
-            if folder.is_dir() and (damaged := damaged_files(folder)):
-                say(f"{damaged[0]} is missing or damaged, so the {stage.name} stage is trained again.", "yellow")
-                shutil.rmtree(folder)
-            if reused := folder.is_dir():
-                _reuse(stage, folder, watch)
-            else:
-                state = read_checkpoint(checkpoint)
-                if resumed_at := state.step:
-                    say(f"Resuming the {stage.name} stage after step {resumed_at} of {stage.steps}.")
-                    watch(state.curve)
-                processes.run(_train, stage, context, state, watch=watch)
-                gc.collect()  # the model and its trainer refer to each other, and would keep their memory
+    with making(stage, context) as is_missing:
+        if is_missing:
+            state = read_checkpoint(checkpoint)
+            if resumed_at := state.step:
+                say(f"Resuming the {stage.name} stage after step {resumed_at} of {stage.steps}.")
+                watch(state.curve)
+            processes.run(_train, stage, context, state, watch=watch)
+            gc.collect()  # the model and its trainer refer to each other, and would keep their memory
+        else:
+            say(f"Reusing the {stage.name} stage in {folder}", "dim")
+            watch(read_json(folder / CURVE))
     checkpoint.unlink(missing_ok=True)
     remove_drafts(checkpoint, folder)
-    timing = {"reused": reused, "resumed_at": resumed_at, "seconds": round(time.monotonic() - start, 2)}
+    timing = {"reused": not is_missing, "resumed_at": resumed_at, "seconds": round(time.monotonic() - start, 2)}
     return {"name": stage.name, "key": stage.key, **timing, **read_json(folder / "stage.json")}
-
-
-def _reuse(stage: Stage, folder: Path, watch: Watcher) -> None:
-    say(f"Reusing the {stage.name} stage in {folder}", "dim")
-    watch(read_json(folder / CURVE))
 
 
 def _train(rank: Rank, stage: Stage, context: StageContext, state: StageState, watch: Watcher = unwatched) -> None:

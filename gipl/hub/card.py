@@ -2,13 +2,15 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Final, Literal
+from typing import Annotated, Final, Literal
 
-from pydantic import ValidationError
+from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
 
 from gipl.checksums import CHECKSUMS, damaged_files, write_checksums
 from gipl.config.fields import Count, Fraction, Frozen, Precision
+from gipl.config.method import Proposing
+from gipl.config.refine import RefinerSettings
 from gipl.errors import UserError, listing
 from gipl.files import read_json, write_json
 from gipl.hub.specs import Adapters, ModelSpec
@@ -19,6 +21,7 @@ MODEL = "model"  # the subfolder of a run's folder
 CARD = "model.json"
 TENSORS: Final = "changes.safetensors"
 EARLIER: Final = "earlier.safetensors"  # the changes of the stage before, where the last left some as they were
+REFINER = "refiner.safetensors"
 RESTORE = "Copy the run folder again, or run its training command again, which restores the model."
 ZEROED_BLOCK = 65_536  # bytes in a row, which no trained layer has
 
@@ -33,19 +36,29 @@ class Output(Frozen):
     precision: Precision
 
 
+class RefinerCard(Frozen):
+    """The second stage, whose tensors are in `REFINER`."""
+
+    weights: Annotated[tuple[BaseIdentity, ...], Field(min_length=1, max_length=2)]  # the encoder's, the segmenter's
+    settings: RefinerSettings
+    proposing: Proposing
+
+
 class ModelCard(Frozen):
-    format_version: Literal[1] = 1
+    format_version: Literal[1, 2] = 1  # 2 has a second stage, without which an older gipl would find other boxes
     model: ModelSpec
     base: BaseIdentity
     adapters: Adapters | None
     tensors: dict[Literal["earlier.safetensors", "changes.safetensors"], tuple[str, ...]]  # what to take from each
     output: Output | None  # None for a stage's model
+    refiner: RefinerCard | None = None
 
 
 def write_card(card: ModelCard, folder: Path) -> None:
     """The last step in saving a model, once its tensors are in the folder."""
-    write_checksums(folder, [folder / name for name in card.tensors])
-    write_json(folder / CARD, card.model_dump(mode="json", exclude={"model": {"source"}}), indent=2)
+    write_checksums(folder, [folder / name for name in (*card.tensors, *([REFINER] if card.refiner else []))])
+    left_out = {"model": {"source"}} | ({} if card.refiner else {"refiner": True})
+    write_json(folder / CARD, card.model_dump(mode="json", exclude=left_out), indent=2)
 
 
 def read_card(folder: Path) -> ModelCard:
@@ -81,7 +94,8 @@ def read_run_card(run: Path, allowed: Collection[str] = ()) -> tuple[ModelCard, 
 
 def check_tensors(folder: Path) -> None:
     """Refuse a model whose files have changed since they were saved."""
-    if damaged := damaged_files(folder) if (folder / CHECKSUMS).exists() else _with_zeroed_blocks(folder):
+    has_checksums = (folder / CHECKSUMS).exists() or read_card(folder).format_version > 1
+    if damaged := damaged_files(folder) if has_checksums else _with_zeroed_blocks(folder):
         raise UserError(f"{damaged[0]} is damaged: it is not as it was saved. {RESTORE}")
 
 

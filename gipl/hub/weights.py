@@ -1,12 +1,13 @@
 """Finding pretrained weights, on disk or elsewhere, and telling which ones they are."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from gipl.config.fields import Frozen
 from gipl.errors import UserError
-from gipl.files import digest, file_digest
+from gipl.files import digest, file_digest, read_json
 from gipl.hub.downloads import HUB_FILE, MODEL_FILES, WEB, config_folder_from_hub, from_hub, from_web
 
 VOCABULARY = "vocab.txt"  # beside a checkpoint, it takes the place of `detector.vocabulary`
@@ -80,6 +81,19 @@ def fetch(weights: str, vocabulary: str | None = None, revision: str | None = No
         vocabulary=vocabulary,
     )
     return Pretrained(path, identity, _vocabulary(vocabulary, path) if vocabulary else None)
+
+
+def model_class(base: Pretrained, by_type: Mapping[str, str], remedy: str) -> str:
+    """Which of these classes of transformers the weights' model type calls for. `remedy` is for any other type."""
+    name = base.identity.weights
+    if not base.path.is_dir():
+        raise UserError(
+            f"The weights {name} are one file, and this model needs a hub id or a folder from transformers' "
+            f"save_pretrained. {remedy}"
+        )
+    if (found := read_json(base.path / "config.json").get("model_type")) not in by_type:
+        raise UserError(f"The weights {name} are a model of type {found}, not {' or '.join(by_type)}. {remedy}")
+    return by_type[found]
 
 
 def _check_download(file: Path) -> None:

@@ -10,7 +10,18 @@ from gipl.config.component import Component
 from gipl.detectors.base import Detector
 from gipl.errors import UserError, listing
 from gipl.files import atomic_write, hardlink
-from gipl.hub.card import CARD, EARLIER, TENSORS, ModelCard, Output, check_tensors, read_card, write_card
+from gipl.hub.card import (
+    CARD,
+    EARLIER,
+    REFINER,
+    TENSORS,
+    ModelCard,
+    Output,
+    RefinerCard,
+    check_tensors,
+    read_card,
+    write_card,
+)
 from gipl.hub.specs import Compute, ModelSpec
 from gipl.hub.weights import Pretrained
 from gipl.inference.adapters import add_adapters
@@ -97,9 +108,12 @@ def save_detector(detector: Detector, folder: Path, parent: Path | None = None, 
     write_card(card, folder)
 
 
-def publish(stage: Path, folder: Path, output: Output) -> None:
-    """A stage's model as a run's."""
-    card = read_card(stage)
+def publish(stage: Path, folder: Path, output: Output, refiner: tuple[Path, RefinerCard] | None = None) -> None:
+    """A stage's model as a run's. `refiner` is the second stage's folder and card."""
+    card = read_card(stage).model_copy(update={"output": output})
     for name in card.tensors:
         hardlink(stage / name, folder / name)
-    write_card(card.model_copy(update={"output": output}), folder)
+    if refiner:
+        hardlink(refiner[0] / REFINER, folder / REFINER)
+        card = card.model_copy(update={"format_version": 2, "refiner": refiner[1]})
+    write_card(card, folder)

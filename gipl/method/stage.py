@@ -1,4 +1,4 @@
-"""What all stages have in common. A stage is one `Trainer.fit`, and its folder is named by a digest of its spec."""
+"""What all stages have in common."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +44,7 @@ class Inputs:
     generated: str
     nms: float
     max_detections: int
+    refine_weights: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,26 @@ class StageImages:
     generated: Images = ()
 
 
-class Stage(Frozen):
-    """A subclass adds the fields that its kind needs. Its methods import torch only when they are called."""
+class Stored(Frozen):
+    """The spec of something that runs share, in a folder that is named by a digest of the spec."""
 
     name: ClassVar[str]
+
+    @property
+    def key(self) -> str:
+        return digest([RESULTS_VERSION, self.for_key()])
+
+    def folder_in(self, store: Path) -> Path:
+        return store / f"{self.name}-{self.key}"
+
+    def is_done(self, store: Path) -> bool:
+        """Whether its folder is there, with every file as it was written."""
+        return not damaged_files(self.folder_in(store))
+
+
+class Stage(Stored):
+    """One `Trainer.fit`. A subclass adds the fields that its kind needs, and imports torch only inside its methods."""
+
     title: ClassVar[str]  # of its progress bar
     epoch_name: ClassVar[str | None] = None  # if it labels its images anew before each epoch, its word for one
 
@@ -82,10 +99,6 @@ class Stage(Frozen):
     def hand_on(self, data: "SupportData", images: StageImages, folder: Path) -> None:
         """Give a later stage's `data` the labels and images that this stage saved in `folder`."""
 
-    @property
-    def key(self) -> str:
-        return digest([RESULTS_VERSION, self.for_key()])
-
     def for_key(self) -> dict[str, Any]:
         own = super().for_key()
         setup = own.pop("setup")
@@ -99,13 +112,6 @@ class Stage(Frozen):
     def chain(self) -> "tuple[Stage, ...]":
         """Its ancestors, oldest first, and itself."""
         return (*(self.parent.chain if self.parent else ()), self)
-
-    def folder_in(self, store: Path) -> Path:
-        return store / f"{self.name}-{self.key}"
-
-    def is_done(self, store: Path) -> bool:
-        """Whether its folder is there, with every file as it was written."""
-        return not damaged_files(self.folder_in(store))
 
     def checkpoint_in(self, store: Path) -> Path:
         return self.folder_in(store).with_suffix(".checkpoint")

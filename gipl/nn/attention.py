@@ -9,6 +9,7 @@ from transformers import AttentionInterface
 
 NAME = "gipl_unmasked"
 SCORES = 400_000  # at a time, so that they stay in a CPU core's cache
+MANY = 16
 MAX_TOKENS_WITH_GRADIENT = 1024  # tokens, past which the scores would take too much memory to keep for a gradient
 
 
@@ -17,8 +18,9 @@ def unmasked(
 ) -> tuple[Tensor, None]:
     """Without AMX, torch's fused kernel gains nothing from bfloat16, and plain products are twice as quick."""
     tokens = keys.shape[2]
+    is_many_small = len(queries) >= MANY and tokens < 128  # such as crops, over which a loop would be slow
     plain = queries.is_cpu and queries.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
-    if not plain or dropout or (tokens > MAX_TOKENS_WITH_GRADIENT and queries.requires_grad):
+    if not plain or dropout or is_many_small or (tokens > MAX_TOKENS_WITH_GRADIENT and queries.requires_grad):
         attended = scaled_dot_product_attention(queries, keys, values, dropout_p=dropout, scale=scaling)
         return attended.transpose(1, 2), None
     heads = zip(*(one.flatten(0, 1).contiguous() for one in (scaling * queries, keys, values)), strict=True)

@@ -11,7 +11,7 @@ from transformers.utils.logging import disable_progress_bar, enable_progress_bar
 
 from gipl.errors import UserError
 from gipl.files import read_json
-from gipl.hub.weights import Pretrained
+from gipl.hub.weights import Pretrained, model_class
 from gipl.nn.checkpoints import read_tensors
 from gipl.nn.layout import check_keys
 
@@ -24,19 +24,16 @@ UNUSED_BUFFERS = ("num_batches_tracked", "position_ids")  # in published files, 
 
 def load_network(base: Pretrained, *architectures: str) -> Any:
     """The network in float32, as whichever of these classes of transformers its config calls for."""
-    name, by_type = base.identity.weights, {kind: one for kind, one in MODEL_CLASSES.items() if one in architectures}
-    if not base.path.is_dir():
-        raise UserError(
-            f"The weights {name} are one file, and this detector needs a hub id or a folder from transformers' "
-            "save_pretrained. Give that, or choose the detector to match."
-        )
-    if (found := read_json(base.path / "config.json").get("model_type")) not in by_type:
-        wanted = " or ".join(by_type)
-        raise UserError(f"The weights {name} are a model of type {found}, not {wanted}. Choose the detector to match.")
+    by_type = {kind: one for kind, one in MODEL_CLASSES.items() if one in architectures}
+    return load_model(base, model_class(base, by_type, "Choose the detector to match."))
+
+
+def load_model(base: Pretrained, architecture: str, may_hold_more: bool = False) -> Any:
+    """With `may_hold_more`, the weights may have parts that this class of transformers lacks."""
     had_bars = is_progress_bar_enabled()
     disable_progress_bar()
     try:
-        network, report = getattr(transformers, by_type[found]).from_pretrained(
+        network, report = getattr(transformers, architecture).from_pretrained(
             base.path,
             dtype=torch.float32,
             use_safetensors=True,
@@ -50,9 +47,9 @@ def load_network(base: Pretrained, *architectures: str) -> Any:
             enable_progress_bar()
     check_keys(
         base,
-        by_type[found],
+        architecture,
         missing=report["missing_keys"],
-        unexpected=[key for key in report["unexpected_keys"] if not key.endswith(UNUSED_BUFFERS)],
+        unexpected=[key for key in report["unexpected_keys"] if not (may_hold_more or key.endswith(UNUSED_BUFFERS))],
         misshapen=[key for key, *_ in report["mismatched_keys"]],
     )
     return network

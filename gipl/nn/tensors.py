@@ -95,6 +95,17 @@ def labels_of(boxes: tuple[Box, ...]) -> Tensor:
     return torch.tensor([box.label for box in boxes], dtype=torch.long)
 
 
+def sides_of(boxes: Tensor) -> Tensor:
+    """Each box's width and height."""
+    return boxes[:, 2:] - boxes[:, :2]
+
+
+def around(boxes: Tensor, sides: Tensor) -> Tensor:
+    """Boxes of these widths and heights, with the same centres."""
+    centres = (boxes[:, :2] + boxes[:, 2:]) / 2
+    return torch.cat([centres - sides / 2, centres + sides / 2], dim=1)
+
+
 def mostly_inside(boxes: Tensor, regions: Tensor) -> Tensor:
     """Whether more than half of each box lies in one of the regions."""
     return (intersections(boxes, regions) > box_area(boxes)[:, None] / 2).any(dim=1)

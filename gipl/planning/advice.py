@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from gipl.data.scale import TYPICAL_SIZE
 from gipl.data.task import Task
 from gipl.data.tiles import cut
 from gipl.hub.limits import fitted_prompts, max_objects
@@ -12,7 +13,6 @@ from gipl.hub.specs import ModelSpec
 from gipl.hub.weights import config_folder
 
 TINY = 16  # px at the detector's input: half of one of OWL-ViT's patches
-TYPICAL_SIZE = 640  # stands in for an input size that only the loaded weights know
 MANY = 0.25  # of the boxes
 
 

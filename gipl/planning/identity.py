@@ -19,7 +19,7 @@ def identity_of(plan: Plan) -> Identity:
         scored_images=len(task.scored.images),
         max_detections=task.max_detections,
         inputs=dict(_inputs(plan)),
-        model=plan.score_key(plan.final),
+        model=plan.own_score_key,
         baseline=plan.plain_key,
         before={name: plan.score_key(stage) for name, stage in plan.baselines.items()},
     )
@@ -32,6 +32,8 @@ def _inputs(plan: Plan) -> Iterator[tuple[str, str]]:
         if component.source and not key.startswith("loggers."):
             yield f"code: {component.target}", component.source
     yield f"weights: {plan.weights[0]}", plan.setup.weights
+    if plan.refinement:
+        yield from zip((f"weights: {name}" for name in plan.refine_weights), plan.refinement.weights, strict=True)
     if dataset.prompts_file and (prompts := plan.setup.model.prompts):
         yield (
             f"prompts: {digest([task.name, dataset.prompts_file, dataset.prompts, config.detector.prompt])}",

@@ -15,7 +15,8 @@ from gipl.generate.requests import GeneratedSet, generated_set
 from gipl.hub.specs import RESULTS_VERSION, Compute, ModelSpec
 from gipl.hub.weights import NO_WEIGHTS, weights_key
 from gipl.method.generate import Generative
-from gipl.method.stage import Inputs, Setup, Stage
+from gipl.method.refine import Refinement
+from gipl.method.stage import Inputs, Setup, Stage, Stored
 from gipl.planning.advice import advice
 
 
@@ -38,6 +39,7 @@ class Plan:
     task: Task
     setup: Setup
     weights: tuple[str, str | None]  # where to get the pretrained weights, and their vocabulary
+    refine_weights: tuple[str, ...]  # likewise for the second stage
     experiment: Experiment
     nms: float
     generated: GeneratedSet
@@ -55,6 +57,10 @@ class Plan:
         return self.experiment.final
 
     @property
+    def refinement(self) -> Refinement | None:
+        return self.experiment.refinement
+
+    @property
     def baselines(self) -> dict[str, Stage | None]:
         return self.experiment.baselines if self.task.scored.labelled else {}
 
@@ -68,6 +74,11 @@ class Plan:
         """Every stage that the run needs, parents first."""
         needed = [*(stage for end in self.baselines.values() if end for stage in end.chain), *self.chain]
         return list({stage.key: stage for stage in needed}.values())
+
+    @property
+    def stored(self) -> list[Stored]:
+        """Those, and the second stage."""
+        return [*self.stages, *filter(None, [self.refinement])]
 
     @property
     def generative(self) -> Generative | None:
@@ -97,11 +108,15 @@ class Plan:
         """For each image. DOTA's own score and files have no cap, so they get as many as the images need."""
         return max(self.task.max_detections, self.task.crowd_cap if self.is_dota else 0)
 
-    def score_key(self, stage: Stage | None) -> str:
+    def score_key(self, stage: Stored | None) -> str:
         """A digest of everything that the scores of the stage's model depend on."""
         model = [self.setup.weights, self.setup.model.for_key(), self.setup.compute.for_key(), stage and stage.key]
         scoring = [self.task.scored_content, self.task.max_detections, self.nms]
         return digest([RESULTS_VERSION, model, scoring, self.is_dota and self.max_predictions])
+
+    @property
+    def own_score_key(self) -> str:
+        return self.score_key(self.refinement or self.final)
 
     @cached_property
     def folder(self) -> Path:
@@ -109,7 +124,7 @@ class Plan:
         task = self.task
         key = digest(
             [
-                self.score_key(self.final),
+                self.own_score_key,
                 {name: stage and stage.key for name, stage in self.baselines.items()},
                 [task.scored_name, _naming(task.support), _naming(task.scored), [[i.id, i.name] for i in task.pool]],
             ]
@@ -138,6 +153,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         seed=config.seed,
         compute=train.subset(Compute),
     )
+    refine_weights = config.refine.weights if config.refines else ()
     generated = generated_set(config, task)
     inputs = Inputs(
         setup=setup,
@@ -149,6 +165,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         generated=generated.key,
         nms=config.detector.nms,
         max_detections=task.max_detections,
+        refine_weights=tuple(map(weights_key, refine_weights)),
     )
     resources = Resources(train.devices, train.cache_gb)
     if config.trains:
@@ -159,6 +176,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         task=task,
         setup=setup,
         weights=(weights, config.detector.vocabulary),
+        refine_weights=refine_weights,
         experiment=experiment(config, inputs),
         nms=config.detector.nms,
         generated=generated,
@@ -190,6 +208,8 @@ def _folder_words(config: Config, task: Task) -> list[str]:
         words.append(f"tile{task.tiling.size}")
     if config.has_lora:
         words.append(f"lora{config.lora.rank}{'' if config.lora_comes_last else '-direct'}")
+    if config.refines:
+        words.append("refined")
     if config.trains:
         words += ["all" if config.shots == "all" else f"{config.shots}shot-{config.shot}", f"seed{config.seed}"]
     return words

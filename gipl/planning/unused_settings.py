@@ -9,9 +9,9 @@ from gipl.errors import UserError
 
 ALWAYS_ACCEPTED = {"shots", "shot", "seed", "data_dir", "output_dir", "dry_run", "dataset.source", "dataset.layout"}
 # Planning always reads these settings, so their plans are compared with those for the value that switches them off.
-OFF = {"lora.rank": 0, "eval.baselines": ()}
+OFF = {"lora.rank": 0, "eval.baselines": (), "refine": "none"}
 # Other keys of these groups can matter while the choice of an option does not, so one key stands for that choice.
-CHOICES = {"lora": "lora.name", "threshold": "threshold.target"}
+CHOICES = {"lora": "lora.name", "threshold": "threshold.target", "refine": "refine.name"}
 
 Planner = Callable[[Config], object]
 
@@ -26,7 +26,7 @@ def is_unused(key: str, config: Config, planner: Planner) -> bool:
 def _without(config: Config, key: str) -> Config:
     """A copy from which the setting or section is missing, so that reading it raises AttributeError."""
     if key in OFF:
-        return config.changed({key: OFF[key]})
+        return config.changed({CHOICES.get(key, key): OFF[key]})
     section, _, rest = CHOICES.get(key, key).partition(".")
     field, config = rest.partition(".")[0].strip("_"), config.model_copy()
     if field and isinstance(values := vars(config).get(section), BaseModel):
@@ -41,7 +41,7 @@ def _without(config: Config, key: str) -> Config:
 def refuse_unused(typed: Mapping[str, str], configs: Sequence[Config], planner: Planner) -> None:
     """Refuse a setting that affects none of `configs`. `typed` maps each key on the command line to its override."""
     for key, override in typed.items():
-        is_off = key in OFF and all(config.changed({key: OFF[key]}) == config for config in configs)
+        is_off = key in OFF and all(_without(config, key) == config for config in configs)
         # Any other key is a group of the user's own, whose YAML files may set what they like, as presets do.
         is_setting = key.partition(".")[0] in Config.model_fields
         if not is_setting or key in ALWAYS_ACCEPTED or is_off:

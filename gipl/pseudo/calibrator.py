@@ -7,10 +7,12 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 from torchvision.ops import box_area
 
-from gipl.config.method import Calibration
+from gipl.config.method import Proposing
 from gipl.data.records import Image, Images
+from gipl.inference.views import Predictor
 from gipl.nn.tensors import corners_of, intersections, labels_of
-from gipl.pseudo.proposals import Proposals
+from gipl.pseudo.proposals import Proposals, propose, vote
+from gipl.terminal import track
 
 
 def _sizes(boxes: Tensor, image: Image) -> Tensor:
@@ -21,7 +23,7 @@ def _sizes(boxes: Tensor, image: Image) -> Tensor:
 class Calibrator:
     """A multinomial logistic regression over the classes and the background."""
 
-    def __init__(self, support: Images, at_given: Sequence[Proposals], settings: Calibration) -> None:
+    def __init__(self, support: Images, at_given: Sequence[Proposals], settings: Proposing) -> None:
         """`at_given` holds the detector's logits at each support image's given boxes."""
         self.settings, logits = settings, torch.cat([found.logits for found in at_given])
         of_class = one_hot(torch.cat([labels_of(image.objects) for image in support]), logits.shape[1]).float()
@@ -51,3 +53,18 @@ class Calibrator:
         terms = (getattr(self.settings, name) * feature for name, feature in self.features(image, found).items())
         log_odds = sum(terms, torch.zeros(1))
         return pad(log_odds.masked_fill(~self.known, -torch.inf), (0, 1)).softmax(dim=1)[:, :-1]
+
+
+def observe(
+    images: Images, support: int, predictor: Predictor, settings: Proposing, title: str
+) -> tuple[Calibrator, list[Proposals], list[Proposals]]:
+    """One pass over the images, for a calibrator and for each image's logits at its given boxes, and its proposals.
+
+    Only the first `support` images calibrate, since a copy of a given box in a composed scene adds no information.
+    """
+    at_given, proposals = [], []
+    for image in track(images, title):
+        views = [predictor.candidates(image, view) for view in predictor.views[: None if settings.vote_flips else 1]]
+        at_given.append(vote(corners_of(image.objects), views, settings))
+        proposals.append(propose(image, views, settings))
+    return Calibrator(images[:support], at_given[:support], settings), at_given, proposals

@@ -8,10 +8,10 @@ import torch
 from gipl.config.method import Calibration
 from gipl.data.records import Images
 from gipl.inference.views import Predictor
-from gipl.nn.tensors import Candidates, corners_of
+from gipl.nn.tensors import Candidates
 from gipl.pseudo.base import Labeller, Round
-from gipl.pseudo.calibrator import Calibrator
-from gipl.pseudo.proposals import Proposals, best_match, propose, vote
+from gipl.pseudo.calibrator import observe
+from gipl.pseudo.proposals import best_match
 from gipl.pseudo.selection import accept_or_ignore, accept_thresholds, algorithm_1, trust_full_labels
 from gipl.store.labels import Labels
 from gipl.terminal import track
@@ -54,18 +54,8 @@ class Calibrated(Calibration, Labeller):
             labels[:support] = trust_full_labels(images[:support], labels[:support])
         return labels
 
-    def observe(self, images: Images, predictor: Predictor, round: Round) -> tuple[Calibrator, list[Proposals]]:
-        """One pass over the images, for a calibrator from the given boxes and for each image's proposals."""
-        at_given, proposals = [], []
-        for image in track(images, round.title):
-            views = [predictor.candidates(image, view) for view in predictor.views[: None if self.vote_flips else 1]]
-            at_given.append(vote(corners_of(image.objects), views, self))
-            proposals.append(propose(image, views, self))
-        support = round.support_images  # a copy of a given box in a composed scene adds no information
-        return Calibrator(images[:support], at_given[:support], self), proposals
-
     def _probabilities(self, images: Images, predictor: Predictor, round: Round) -> Iterator[Candidates]:
-        calibrator, proposals = self.observe(images, predictor, round)
+        calibrator, _, proposals = observe(images, round.support_images, predictor, self, round.title)
         for image, own in zip(images, proposals, strict=True):
             found = Candidates(own.boxes, calibrator.probabilities(image, own), torch.empty(len(own.boxes), 0))
             yield found.rows(found.scores.sum(dim=1) >= self.ignore_threshold / 10)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou, nms
 
-from gipl.config.method import Calibration
+from gipl.config.method import Proposing
 from gipl.data.records import Image
 from gipl.nn.tensors import Candidates, corners_of, mostly_inside
 
@@ -24,7 +24,7 @@ def is_new(boxes: Tensor, image: Image, match_iou: float) -> Tensor:
     return ~(on_given.any(dim=1) | mostly_inside(boxes, corners_of(image.ignored)))
 
 
-def propose(image: Image, views: Sequence[Candidates], settings: Calibration) -> Proposals:
+def propose(image: Image, views: Sequence[Candidates], settings: Proposing) -> Proposals:
     """Best first. NMS on the first view chooses the boxes, and all the views then vote on each."""
     boxes, scores = views[0].boxes, views[0].scores.amax(dim=1)
     kept = scores.argsort(descending=True, stable=True)[: settings.max_candidates]
@@ -32,13 +32,13 @@ def propose(image: Image, views: Sequence[Candidates], settings: Calibration) ->
     return vote(boxes[kept[nms(boxes[kept], scores[kept], settings.nms)]], views, settings)
 
 
-def vote(boxes: Tensor, views: Sequence[Candidates], settings: Calibration) -> Proposals:
+def vote(boxes: Tensor, views: Sequence[Candidates], settings: Proposing) -> Proposals:
     """Box voting: each box's corners and logits come from the candidates that match it, averaged over the views."""
     parts = zip(*(_vote_in(view, boxes, settings) for view in views), strict=True)
     return Proposals(*(torch.stack(part).mean(dim=0) for part in parts))
 
 
-def _vote_in(view: Candidates, boxes: Tensor, settings: Calibration) -> tuple[Tensor, Tensor]:
+def _vote_in(view: Candidates, boxes: Tensor, settings: Proposing) -> tuple[Tensor, Tensor]:
     """Where no candidate matches a box, the nearest one gives its scores, but does not move it."""
     overlaps, rows = box_iou(boxes, view.boxes).topk(min(settings.max_voters, len(view.boxes)))
     matches = overlaps > settings.match_iou

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from gipl.report.entries import Entry, Measured, Settings
 
-FIRST = ("dataset", "detector", "shot", "shots", "branch", "generator", "threshold", "lora", "lora.rank")
+FIRST = ("dataset", "detector", "shot", "shots", "branch", "generator", "threshold", "lora", "lora.rank", "refine")
 WORDS = (
     "",
     "zero_shot",
@@ -16,6 +16,7 @@ WORDS = (
     "generative",
     "pseudo",
     "both",
+    "none",
     "auto",
     "direct",
     "after_finetune",

@@ -13,6 +13,7 @@ from gipl.config.component import Component
 from gipl.config.plugins import is_ours
 from gipl.config.schema import Config
 from gipl.errors import UserError
+from gipl.experiment import UNREFINED
 from gipl.files import digest
 from gipl.hub.card import RESULT
 from gipl.store.result import Identity, Result, read_result
@@ -121,7 +122,7 @@ def _measured(result: Result) -> Iterator[tuple[str, Measured]]:
     for name, metrics in result["baselines"].items():
         yield (
             result["identity"]["before"][name],
-            Measured(metrics, metrics["trainable_weights"], rounds if name == "start" else ()),
+            Measured(metrics, metrics["trainable_weights"], rounds if name in ("start", UNREFINED) else ()),
         )
     if result["metrics"]:
         yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], rounds)
@@ -146,6 +147,7 @@ def _settings(config: Config) -> Settings:
             name = group if key == "name" else f"{group}.{key}"
             if name not in HIDDEN_SETTINGS and group not in HIDDEN_SETTINGS and key not in ("_target_", "_source_"):
                 flat[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    flat["refine"] = "auto" if config.refines else "none"
     flat["threshold"] = str(config.threshold.score) if config.threshold.is_algorithm_1 else "auto"
     for group, component in config.components.items():
         if group in flat and not is_ours(component.target):  # a name alone may stand for several classes
@@ -162,6 +164,9 @@ def _as_call(component: Component) -> str:
 
 def _config_before(config: Config, name: str) -> Config:
     """The settings that would make the baseline of this name as a run of its own."""
+    config = config.changed({"refine.name": "none"})
+    if name == UNREFINED:
+        return config
     keeps_adapters = name == "finetune" and not config.lora_comes_last
     branch = config.branch.name if name == "start" else name
     return config.changed({"branch.name": branch, "lora.rank": config.lora.rank if keeps_adapters else 0})

@@ -55,7 +55,9 @@ def label_gap_tables(methods: Methods, score: str) -> Iterator[Table]:
 
 
 def _is_rival(entry: Entry) -> bool:
-    return entry.settings["branch"] not in ("zero_shot", "finetune") or "lora.rank" in entry.settings
+    return entry.settings["branch"] not in ("zero_shot", "finetune") or bool(
+        {"lora.rank", "refine"} & entry.settings.keys()
+    )
 
 
 def _arms(methods: Methods, row: Sequence[Entry]) -> Arms:

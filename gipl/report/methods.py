@@ -12,18 +12,18 @@ from gipl.report.cells import group_by, varying
 from gipl.report.entries import Entry, Settings, Study
 from gipl.tracking.summary import BRANCHES
 
-NAMED = ("branch", "generator", "threshold", "lora", "lora.rank")  # a method's name spells these out
+NAMED = ("branch", "generator", "threshold", "lora", "lora.rank", "refine")  # a method's name spells these out
 
 # Which of the method's settings a run reads does not depend on its data, so any data will do to find that out.
 ANY_INPUTS = Inputs(Setup.model_construct(adapters=None), 1, True, None, 0, None, "", 1, 1)
 
 
 def _planned(config: Config) -> object:
-    return experiment(config, ANY_INPUTS), generator_spec(config)
+    return experiment(config, ANY_INPUTS), generator_spec(config), config.refines and config.refine.weights
 
 
 class Methods:
-    """A method's settings are those that the rounds, the generator or LoRA read, and the plain fine-tune does not.
+    """A method's settings are those that some run reads and the plain fine-tune does not, such as LoRA's.
 
     Each entry keeps only those of them that it reads. The other settings that vary are the context.
     """
@@ -55,11 +55,13 @@ class Methods:
             words = [] if settings["branch"] == "finetune" else words
             after = "after them" if words else "after fine-tuning"
             words.append(f"LoRA {rank} {'direct' if settings['lora'] == 'direct' else after}")
+        if settings.get("refine"):
+            words.append("refined")
         return ", ".join([*words, *spelled(settings, without(self.keys, NAMED))])
 
 
 def _is_of_a_method(key: str, config: Config) -> bool:
-    with_everything = config.changed({"branch.name": "both", "lora.rank": config.lora.rank or 1})
+    with_everything = config.changed({"branch.name": "both", "lora.rank": config.lora.rank or 1, "refine.name": "auto"})
     plain = config.as_plain_finetune.changed({"train.equal_steps": False})
     return is_unused(key, plain, _planned) and not is_unused(key, with_everything, _planned)
 

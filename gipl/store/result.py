@@ -11,6 +11,9 @@ from gipl.hub.card import RESULT
 FORMAT_VERSION = 1
 READ = {"config", "identity", "metrics", "baselines", "rounds", "generated", "data", "trainable_weights", "total_steps"}
 
+# The metrics that describe the boxes which reach the run's default threshold. The first release did not record them.
+AT_THRESHOLD = ("precision", "recall", "F1", "best_F1", "count_ratio")
+
 Result = dict[str, Any]
 
 

@@ -11,6 +11,7 @@ from gipl.errors import UserError, listing
 from gipl.execution.check_plugins import check_plugins
 from gipl.execution.generation import check_cost, prepare_generators
 from gipl.hub.card import MODEL
+from gipl.hub.refine_weights import fetch_refine_weights
 from gipl.hub.weights import fetch
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan, bare_plan, plan_run
@@ -76,6 +77,8 @@ def _prepare(waiting: Sequence[Plan]) -> None:
     """Download and buy what the runs need, since compute nodes often have no network."""
     for weights in dict.fromkeys(plan.weights for plan in waiting):
         fetch(*weights)
+    for names in dict.fromkeys(plan.refine_weights for plan in waiting):
+        fetch_refine_weights(names)
     prepare_generators(waiting)
     for plan in (plan for plan in waiting if is_finished(plan.folder)):
         say(f"The model in {plan.folder} is damaged, and is made again.", "yellow")

@@ -6,7 +6,7 @@ from gipl.planning.plan import Plan
 
 
 def to_compute(plan: Plan) -> list[str]:
-    return [stage.key for stage in plan.stages if not stage.is_done(plan.store)]
+    return [stage.key for stage in plan.stored if not stage.is_done(plan.store)]
 
 
 def waves(runs: Sequence[Plan]) -> list[list[Plan]]:

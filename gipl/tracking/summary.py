@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gipl.config.plugins import is_ours
+from gipl.experiment import UNREFINED
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan
 from gipl.store.result import Result, read_result
@@ -21,7 +22,7 @@ BRANCHES = {
     "generative": "generated images",
     "both": "pseudo-labels after generated images",
 }
-BASELINES = {**BRANCHES, "start": "start of LoRA"}
+BASELINES = {**BRANCHES, "start": "start of LoRA", UNREFINED: "without the second stage"}
 
 
 def show_plan(plan: Plan) -> None:
@@ -55,6 +56,9 @@ def show_dry_run(runs: Sequence[Plan], waiting: Sequence[Plan], combinations: in
             say(f"  {stage.name:<10} {stage.key}  {rounds}{counted(stage.recipe.steps, 'step')}, {state}{shared}")
             if not is_done:
                 to_do[folder] = stage.steps
+        if refinement := plan.refinement:
+            state = "done already" if refinement.is_done(plan.store) else "to do"
+            say(f"  {refinement.name:<10} {refinement.key}  {' and '.join(plan.refine_weights)}, {state}")
         say(f"  predict into {plan.folder}")
     asked = f" for {combinations} combinations of settings" if combinations > len(runs) else ""
     say(
@@ -74,6 +78,7 @@ def show_result(plan: Plan, result: Result) -> None:
         name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.has_lora else "")
         if config.generates and not config.generator.share:
             name += " (none: the control)"
+        name += ", refined" if config.refines else ""
         earlier = {model: role for role, model in reversed(identity_of(plan).before.items())}  # each model once
         rows = [
             [f"before: {BASELINES[role]}", *_scores(before)]
@@ -86,6 +91,10 @@ def show_result(plan: Plan, result: Result) -> None:
         synthetic = "synthetic " if config.dataset.format == "demo" else ""
         images = counted(len(plan.task.scored.images), f"{synthetic}{plan.task.scored_name} image")
         show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
+        if metrics.get("F1") is not None:
+            rates = "precision is {precision:.0f}%, recall {recall:.0f}% and F1 {F1:.0f}".format_map(metrics)
+            count = f"{metrics['count_ratio']:.2f} times the true count"
+            say(f"At the default threshold of {result['min_score']:g}, {rates}, with {count}.")
         if "VOC07" in metrics:
             say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
     if made := result["generated"]:

@@ -19,7 +19,7 @@ from gipl.files import read_json, write_json
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan
 from gipl.store.curves import Point
-from gipl.store.result import Result
+from gipl.store.result import AT_THRESHOLD, Result
 from gipl.terminal import say
 
 UPLOAD_RECORD = "wandb.json"
@@ -180,6 +180,7 @@ def _summary(result: Result) -> dict[str, Any]:
             summary[score] = metrics[score]
             summary.update({f"class {score}/{name}": values[score] for name, values in metrics["per_class"].items()})
             summary.update({f"before {score}/{name}": values[score] for name, values in result["baselines"].items()})
+        summary.update({name: metrics[name] for name in AT_THRESHOLD if name in metrics})
     return summary
 
 

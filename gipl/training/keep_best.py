@@ -42,7 +42,7 @@ class KeepBest(Callback):
 
     def _score(self) -> None:
         state, detector, max_detections = self.data.state, self.data.detector, self.selection.max_detections
-        found = detect(
+        [found] = detect(
             self.data.predictor.runner, self.images, self.selection.nms, max_detections, f"Scoring step {state.step}"
         )
         state.step_scores[state.step] = coco_scores(self.images, found, detector.spec.classes, max_detections)["AP50"]

@@ -1,0 +1,2 @@
+# The detector alone. It needs no other weights.
+name: none

@@ -1,0 +1,178 @@
+"""The probability that a proposal is an object of each class, from its descriptor, score, size and neighbours.
+
+`docs/method.md` has the formula.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize, pad
+from torchvision.ops import box_area
+
+from gipl.config.refine import RefinerSettings
+from gipl.nn.tensors import intersections
+from gipl.refine.ridge import fit_ridge, kernel
+
+FLOOR = 0.05  # added to a response before its logarithm is taken
+MIN_OBJECTNESS = 0.03  # below this, a training proposal counts as background, of which a sample is enough
+
+Terms = dict[str, Tensor]  # each under the name of the setting that weighs it
+
+
+@dataclass(frozen=True)
+class Described:
+    """The proposals of one image."""
+
+    boxes: Tensor  # N x 4, as fractions of the image
+    logits: Tensor  # N x classes: the detector's
+    descriptors: Tensor  # N x 4 x width
+
+
+@dataclass(frozen=True)
+class Example:
+    """A training image. Its given boxes come first, and have one-hot `labels`. The others' are probabilities."""
+
+    proposals: Described
+    labels: Tensor  # N x classes
+    given: int
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """Holds only tensors, so that it is saved as they are."""
+
+    mean: Tensor  # of the descriptors
+    basis: Tensor  # the training vectors of the kernel ridge regression, in float16
+    coefficients: Tensor
+    known: Tensor  # whether each class has a given box
+    logit_shift: Tensor
+    size: Tensor  # each class's mean log size
+    size_spread: Tensor
+    typical_response: Tensor  # of the regression, to an object in an image that it has not seen
+    offsets: Tensor  # added to each class's log odds, so that `min_score` keeps about as many boxes as there are
+
+    @classmethod
+    def fit(cls, examples: Sequence[Example], logit_shift: Tensor, settings: RefinerSettings, seed: int) -> Self:
+        classifier, held_out = cls.fit_uncalibrated(examples, logit_shift, settings, seed)
+        return classifier.calibrated(examples, held_out, settings)
+
+    @classmethod
+    def fit_uncalibrated(
+        cls, examples: Sequence[Example], logit_shift: Tensor, settings: RefinerSettings, seed: int
+    ) -> tuple[Self, Tensor]:
+        """Also returns the response to each training proposal, with its own image left out."""
+        boxes, logits, descriptors = map(
+            torch.cat, zip(*(vars(one.proposals).values() for one in examples), strict=True)
+        )
+        labels = torch.cat([one.labels for one in examples])
+        is_given = torch.cat([torch.arange(len(one.labels)) < one.given for one in examples])
+        images = torch.cat([torch.full([len(one.labels)], number) for number, one in enumerate(examples)])
+        mean, known = descriptors.mean(dim=0, dtype=torch.float32), labels[is_given].any(dim=0)
+
+        # The detector says how likely a proposal is to be an object, but its class follows mostly from
+        # the prototypes, each of which is the mean direction of a class's given boxes.
+        vectors = _unit_vectors(descriptors, mean, settings.prototype_parts)
+        prototypes = normalize(labels[is_given].T @ vectors[is_given])
+        similarity, objectness = vectors @ prototypes.T, labels.sum(dim=1, keepdim=True)
+        guess = settings.guess_score_weight * logits + settings.guess_prototype_weight * similarity
+        targets = torch.where(is_given[:, None], labels, objectness * guess.masked_fill(~known, -torch.inf).softmax(1))
+
+        vectors = _unit_vectors(descriptors, mean, settings.kernel_parts).half().float()
+        chosen = _sample(objectness[:, 0], settings, seed)
+        penalties = settings.ridge / torch.where(is_given, settings.given_weight, 1.0)
+        coefficients, held_out = fit_ridge(vectors, targets, penalties, images, chosen, settings.kernel_gamma)
+
+        weights, sizes = targets * torch.where(is_given[:, None], 3, objectness), _log_sizes(boxes)
+        counts = weights.sum(dim=0)
+        size = (weights * sizes).sum(dim=0) / counts.clamp(min=1e-6)
+        classifier = cls(
+            mean=mean,
+            basis=vectors[chosen].half(),
+            coefficients=coefficients,
+            known=known,
+            logit_shift=logit_shift,
+            size=size,
+            size_spread=(((weights * (sizes - size).square()).sum(dim=0) + 0.25) / (counts + 1)).sqrt(),
+            typical_response=((held_out * objectness).sum() / objectness.sum()).clamp(min=0.01),
+            offsets=torch.zeros(len(known)),
+        )
+        return classifier, held_out
+
+    def calibrated(self, examples: Sequence[Example], held_out: Tensor, settings: RefinerSettings) -> Self:
+        """Move each class's log odds towards where `min_score` passes as many training proposals as it has objects."""
+        responses = held_out.split([len(one.labels) for one in examples])
+        found = [self.probabilities(one.proposals, settings, own) for one, own in zip(examples, responses, strict=True)]
+        log_odds = torch.cat(found).logit(eps=1e-4)
+        given, unlabelled = zip(*((one.labels[: one.given], one.labels[one.given :]) for one in examples), strict=True)
+        objects = torch.cat(given).sum(dim=0) + settings.count_factor * torch.cat(unlabelled).sum(dim=0)
+
+        def shortfall(values: Tensor, count: Tensor) -> Tensor:
+            best_first = pad(values.flatten().sort(descending=True).values, (0, 1), value=float(values.min()))
+            last = int(count.round().clamp(1, values.numel()))
+            return torch.tensor(settings.min_score).logit() - best_first[last - 1 : last + 1].mean()
+
+        # A class with few objects leans on the others, and a support set of few images on the formula.
+        overall = shortfall(log_odds, objects.sum())
+        own = torch.stack([shortfall(values, count) for values, count in zip(log_odds.T, objects, strict=True)])
+        offsets = overall.lerp(own, objects / (objects + settings.prior_objects).clamp(min=1e-6))
+        return replace(self, offsets=settings.count_weight * len(examples) / (len(examples) + 1) * offsets)
+
+    def terms(
+        self, found: Described, settings: RefinerSettings, responses: Tensor | None = None
+    ) -> tuple[Terms, Terms]:
+        """The terms of the class's logit, each N x classes, and those of the log odds of being an object, each N."""
+        if responses is None:
+            vectors = _unit_vectors(found.descriptors, self.mean, settings.kernel_parts)
+            responses = kernel(vectors, self.basis.float(), settings.kernel_gamma) @ self.coefficients
+        of_class = {"class_score_weight": found.logits, "class_response_weight": _log(responses)}
+        classes, ones = self.class_probabilities(of_class, settings), torch.ones(len(responses))
+        misfit = (((_log_sizes(found.boxes) - self.size) / self.size_spread).square() / 2).log1p()
+        of_object = {
+            "score_weight": found.logits.amax(dim=1) + self.logit_shift,
+            "response_weight": _log(responses.sum(dim=1) / self.typical_response),
+            "typical_response_weight": _log(self.typical_response) * ones,
+            "size_weight": (classes * misfit).sum(dim=1),
+            "bias": ones,
+        }
+        # A box inside a better one is likely to be a part of that object, such as a fin or a wheel.
+        alone, areas = weighted(of_object, settings), box_area(found.boxes).clamp(min=1e-12)
+        shared = intersections(found.boxes, found.boxes) * (alone > alone[:, None]) * alone.sigmoid()
+        of_object["fragment_weight"] = shared.amax(dim=1) / areas
+        return of_class, of_object
+
+    def class_probabilities(self, of_class: Terms, settings: RefinerSettings) -> Tensor:
+        return weighted(of_class, settings).masked_fill(~self.known, -torch.inf).softmax(dim=1)
+
+    def probabilities(self, found: Described, settings: RefinerSettings, responses: Tensor | None = None) -> Tensor:
+        """N x classes. A class that has no given box keeps the detector's score, which rests on its name."""
+        of_class, of_object = self.terms(found, settings, responses)
+        joint = weighted(of_object, settings).sigmoid()[:, None] * self.class_probabilities(of_class, settings)
+        return torch.where(self.known, joint.logit(eps=1e-7) + self.offsets, found.logits).sigmoid()
+
+
+def weighted(terms: Terms, settings: RefinerSettings) -> Tensor:
+    return torch.stack([getattr(settings, name) * term for name, term in terms.items()]).sum(dim=0)
+
+
+def _unit_vectors(descriptors: Tensor, mean: Tensor, parts: Sequence[float]) -> Tensor:
+    return normalize((normalize(descriptors - mean, dim=2) * torch.tensor(parts)[:, None]).flatten(1))
+
+
+def _log_sizes(boxes: Tensor) -> Tensor:
+    return box_area(boxes).clamp(min=1e-12).log()[:, None] / 2
+
+
+def _log(responses: Tensor) -> Tensor:
+    return (responses.clamp(min=0) + FLOOR).log()
+
+
+def _sample(objectness: Tensor, settings: RefinerSettings, seed: int) -> Tensor:
+    """The rows that the regression is fitted on. Its cost grows with the cube of their number."""
+    order = torch.randperm(len(objectness), generator=torch.Generator().manual_seed(seed))
+    objects = order[objectness[order] > MIN_OBJECTNESS]
+    objects = objects[(objectness[objects] < 1).argsort(stable=True)]  # given boxes first
+    background = order[objectness[order] <= MIN_OBJECTNESS]
+    return torch.cat([objects[: settings.max_objects], background[: settings.max_background]]).sort().values

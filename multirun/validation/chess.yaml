@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /dataset: chess
+eval:
+  split: val

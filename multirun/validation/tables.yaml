@@ -1,0 +1,5 @@
+# @package _global_
+defaults:
+  - override /dataset: tables
+eval:
+  split: val
