@@ -44,7 +44,7 @@ if __name__ == "__main__":
         sys.exit(__doc__)
     data, output, lines = Path(sys.argv[1]), Path(sys.argv[2]), []
     for name in sys.argv[3:] or ["cars", "nwpu", "aquarium", "bccd"]:
-        preset, deep = [f"dataset={name}", f"data_dir={data}"], output / "data" / name
+        preset, deep = [f"dataset={name}", f"data_dir={data}", "refine=none"], output / "data" / name
         if not (deep / "test.json").is_file():
             write_in_10_bits(preset, deep)
         for bits, more in ((8, []), (10, [f"dataset.root={deep}", "dataset.format=coco"])):

@@ -30,7 +30,17 @@ def overfit(root: Path, overrides: list[str]) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         subset = Path(scratch) / f"{root.name}-{IMAGES}-images"
         write_json(subset / "annotations" / "train.json", coco_file(images, dataset.classes, train.category_ids))
-        main(["train", "dataset=coco", f"dataset.root={subset}", "branch=finetune", "eval.split=support", *overrides])
+        main(
+            [
+                "train",
+                "dataset=coco",
+                f"dataset.root={subset}",
+                "branch=finetune",
+                "eval.split=support",
+                "refine=none",
+                *overrides,
+            ]
+        )
 
 
 if __name__ == "__main__":

@@ -45,6 +45,7 @@ def works(scratch: Path, cars: Path, precision: str, gpu: bool) -> dict[str, Cal
         return compare(kind, scratch, [*model, "branch=finetune", *more], sides)
 
     data = ["dataset=coco", f"dataset.root={cars}", "shot=file", "shots=5", f"train.precision={precision}"]
+    data.append("refine=none")  # the baseline has no second stage
     rows: dict[str, Callable[[], dict[str, Any] | str]] = {
         "predict": partial(operation, "predict", "owlvit"),
         "lora_step": partial(operation, "step", "owlvit", "lora=direct", "lora.rank=8"),

@@ -56,7 +56,7 @@ warmup:
   prior_images: 1  # with n images, every learning rate is also scaled by n / (n + prior_images)
   ignore_top: 0.25  # the share of each image's predictions, the highest-scoring, that the loss ignores
 
-# The pseudo-labeller. docs/method.md has the formula.
+# The pseudo-labeller. docs/pseudo-labels.md has the formula.
 threshold:
   score: null  # a number selects Algorithm 1
   nms: 0.5
@@ -84,10 +84,11 @@ threshold:
 refine:
   encoder: facebook/dinov2-small
   segmenter: facebook/sam2.1-hiera-tiny  # null leaves the boxes as the detector drew them
-  max_images: 150
-  min_proposals: 48
+  max_images: 150  # to fit on: support images first, and then the pool
+  min_proposals: 48  # described in each image; a crowded one gets more
   crop_size: 98
   map_patches: 1024
+  # The regression. A descriptor's four parts are two layers of the crop, the map, and the map's contrast.
   kernel_parts: [1, 1, 0.8, 0.5]
   prototype_parts: [1, 1, 0, 0]
   guess_score_weight: 0.3
@@ -97,6 +98,7 @@ refine:
   given_weight: 10
   max_objects: 2400
   max_background: 1200
+  # Log odds for each unit of a term. benchmarks/fit_refine.py fits them.
   class_score_weight: 0.28
   class_response_weight: 2.6
   score_weight: 0.11
@@ -105,10 +107,12 @@ refine:
   size_weight: -0.3
   fragment_weight: -5.6
   bias: 1.55
+  # The default threshold, and the calibration that makes it keep about the true number of objects.
   min_score: 0.25
   count_factor: 1.4
   count_weight: 0.7
   prior_objects: 30
+  # Tightening.
   segmenter_tiles: 6
   tighten_from: 0.05
   outline_error: 0.06

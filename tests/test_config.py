@@ -39,7 +39,7 @@ def test_every_preset_plans_the_runs_that_the_manual_says(preset, read, capsys):
     for shots in (1, 5, 10):
         tiny.write(path := Path(f"data/dior/annotations/{shots}_shot.json"), tiny.read(path.with_name("train.json")))
         tiny.edit(path, lambda file, shots=shots: file.update(annotations=file["annotations"][:shots]))
-    for name in ("dota", "carpk", "ruod", "cardd", "cars", "nwpu"):
+    for name in ("dota", "carpk", "ruod", "cardd", "cars", "nwpu", "deeppcb", "hituav", "chess", "tables"):
         shutil.copytree("data/dior", f"data/{name}")
     as_yolo(shapes := read("data/dior"), Path("data/aquarium"))
     as_voc(shapes, Path("data/bccd"))

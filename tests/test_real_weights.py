@@ -100,7 +100,7 @@ def test_a_real_dataset_in_three_formats_gives_one_support_set_and_one_zero_shot
     assert found[0][1].expected > 5
 
 
-def test_pseudo_labels_win_on_real_cars(shared):
+def test_pseudo_labels_and_the_second_stage_win_on_real_cars(shared):
     root = shared / "cars"
     main(
         ["train", "dataset=coco", f"dataset.root={root}", "shot=file", "shots=5", "eval.baselines=[zero_shot,finetune]"]
@@ -108,7 +108,10 @@ def test_pseudo_labels_win_on_real_cars(shared):
     [path] = Path("outputs").glob("*/result.json")
     metrics, baselines = (tiny.read(path)[key] for key in ("metrics", "baselines"))
     assert baselines["zero_shot"]["AP50"] >= 45
-    assert metrics["AP50"] >= max(65, baselines["zero_shot"]["AP50"], baselines["finetune"]["AP50"])
+    assert baselines["unrefined"]["AP50"] >= max(65, baselines["zero_shot"]["AP50"], baselines["finetune"]["AP50"])
+    assert metrics["AP50"] > baselines["unrefined"]["AP50"]
+    assert metrics["AP"] > baselines["unrefined"]["AP"] + 5
+    assert 1 / 1.5 < metrics["count_ratio"] < 1.5
     expected = pycocotools_scores(
         root / "annotations/test.json", path.parent / "predictions.json", metrics["max_detections"]
     )

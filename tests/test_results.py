@@ -18,6 +18,7 @@ RUNS = {
     "default": ("owlvit", "branch.rounds=2"),
     "algorithm_1": ("owlvit", "threshold.score=0.3", "branch.rounds=1", "lora.rank=2", "augment=ets"),
     "generative": ("owlvit", "branch=generative", "generator.min_images=4", "dataset.tile=80"),
+    "refined": ("owlvit", "branch=finetune", "refine=auto", "refine.map_patches=16", "refine.tighten_from=0.001"),
     **{name: (name, "branch=finetune") for name in ("detr", "grounding_dino", "glip", "diffusiondet")},
 }
 
@@ -43,6 +44,8 @@ def measured(run):
 def test_the_results_are_those_of_this_results_version(train, tiny_weights, tmp_path, name):
     detector, *overrides = RUNS[name]
     weights = tiny_models.pinned(tiny_weights(detector), tmp_path / "pinned", gain=0.5)
+    for part in ("encoder", "segmenter") if name == "refined" else ():
+        overrides.append(f"refine.{part}={tiny_models.pinned(tiny_weights(part), tmp_path / part, gain=0.5)}")
     found = measured(train(f"detector.weights={weights}", "train.precision=float32", *overrides, detector=detector))
     if not (path := RECORDED / f"{name}.json").exists():
         tiny.write(path, found)

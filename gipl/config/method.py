@@ -54,7 +54,7 @@ class Proposing(Frozen):
 
 
 class Calibration(Proposing):
-    """The settings of the default labeller, which `docs/method.md` explains."""
+    """The settings of the default labeller, which `docs/pseudo-labels.md` explains."""
 
     accept_threshold: Fraction = 0.6
     min_accept_threshold: Fraction = 0.2

@@ -81,7 +81,8 @@ def read_study(output: Path) -> Study:
     requests = read_requests(output)
     found = statuses(dict.fromkeys(output / request.folder for request in requests))
     results = {folder: read_result(folder) for folder in found if (folder / RESULT).is_file()}
-    known = dict(pair for result in results.values() for pair in _measured(result))
+    # A model's own run knows more of it than one that scored it as a baseline.
+    known = dict(pair for measure in (_before, _own) for result in results.values() for pair in measure(result))
     labels = _dataset_labels([request.identity for request in requests])
 
     def entry(config: Config, dataset: str, folder: Path, identity: Identity) -> Entry:
@@ -117,15 +118,18 @@ def read_study(output: Path) -> Study:
     return Study(output, requests, results, list(current.values()), before, set(newest.values()))
 
 
-def _measured(result: Result) -> Iterator[tuple[str, Measured]]:
+def _before(result: Result) -> Iterator[tuple[str, Measured]]:
     rounds = result["rounds"]
     for name, metrics in result["baselines"].items():
         yield (
             result["identity"]["before"][name],
             Measured(metrics, metrics["trainable_weights"], rounds if name in ("start", UNREFINED) else ()),
         )
+
+
+def _own(result: Result) -> Iterator[tuple[str, Measured]]:
     if result["metrics"]:
-        yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], rounds)
+        yield result["identity"]["model"], Measured(result["metrics"], result["trainable_weights"], result["rounds"])
 
 
 def _config(request: Request, output: Path) -> Config:

@@ -23,7 +23,7 @@ def _papers() -> Any:
 def _counterparts(entry: Entry) -> Iterator[tuple[str, str, str]]:
     """Each published score for such a run, as it was printed, with its source and why the two may differ."""
     settings, (dataset, shots) = {"lora.rank": "0", **entry.settings}, place_of(entry)
-    for paper in _papers():
+    for paper in () if "refine" in settings else _papers():  # no paper has a second stage
         for method in paper["methods"]:
             score = method["scores"].get(dataset, {}).get(shots)
             if score and {**paper["settings"], **method["settings"]}.items() <= settings.items():
