@@ -38,12 +38,11 @@ from gipl.training.process_group import ProcessGroup
 IMAGES = 24  # of each validation split
 VARIANTS: dict[str, dict[str, Any]] = {  # a weight of 0 stays 0
     "The default": {},
-    "No regression": {"response_weight": 0, "typical_response_weight": 0, "class_response_weight": 0},
+    "No regression": {"response_weight": 0, "class_response_weight": 0},
     "No crops": {"kernel_parts": (0, 0, 0.8, 0.5), "prototype_parts": (0, 0, 1, 0)},
     "No feature map": {"kernel_parts": (1, 1, 0, 0)},
     "No prototypes": {"guess_prototype_weight": 0, "guess_score_weight": 1.6},
     "No detector's score": {"score_weight": 0, "class_score_weight": 0},
-    "No typical response": {"typical_response_weight": 0},
     "No size": {"size_weight": 0},
     "No fragments": {"fragment_weight": 0},
     "No tightening": {"tighten_from": 1},

@@ -99,18 +99,17 @@ refine:
   max_objects: 2400
   max_background: 1200
   # Log odds for each unit of a term. benchmarks/fit_refine.py fits them.
-  class_score_weight: 0.28
-  class_response_weight: 2.6
-  score_weight: 0.11
-  response_weight: 2.2
-  typical_response_weight: 1.6
-  size_weight: -0.3
-  fragment_weight: -5.6
-  bias: 1.55
+  class_score_weight: 0.23
+  class_response_weight: 2.7
+  score_weight: 0.15
+  response_weight: 2.4
+  size_weight: -0.32
+  fragment_weight: -5.3
+  bias: 2.8
   # The default threshold, and the calibration that makes it keep about the true number of objects.
   min_score: 0.25
   count_factor: 1.4
-  count_weight: 0.7
+  count_weight: 0.5
   prior_objects: 30
   # Tightening.
   segmenter_tiles: 6

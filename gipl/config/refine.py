@@ -35,18 +35,17 @@ class RefinerSettings(Frozen):
     max_objects: Annotated[Count, Field(le=10_000)] = 2400
     max_background: Annotated[Count, Field(le=10_000)] = 1200
 
-    class_score_weight: float = 0.28
-    class_response_weight: float = 2.6
-    score_weight: float = 0.11
-    response_weight: float = 2.2
-    typical_response_weight: float = 1.6
-    size_weight: float = -0.3
-    fragment_weight: float = -5.6
-    bias: float = 1.55
+    class_score_weight: float = 0.23
+    class_response_weight: float = 2.7
+    score_weight: float = 0.15
+    response_weight: float = 2.4
+    size_weight: float = -0.32
+    fragment_weight: float = -5.3
+    bias: float = 2.8
 
     min_score: Annotated[float, Field(gt=0, lt=1)] = 0.25
     count_factor: Positive = 1.4
-    count_weight: Share = 0.7
+    count_weight: Share = 0.5
     prior_objects: NonNegative = 30
 
     segmenter_tiles: Annotated[Count, Field(le=36)] = 6

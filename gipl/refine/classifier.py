@@ -16,7 +16,7 @@ from gipl.config.refine import RefinerSettings
 from gipl.nn.tensors import intersections
 from gipl.refine.ridge import fit_ridge, kernel
 
-FLOOR = 0.05  # added to a response before its logarithm is taken
+CLASS_FLOOR, OBJECT_FLOOR = 0.05, 0.015  # added to a response before its logarithm is taken
 MIN_OBJECTNESS = 0.03  # below this, a training proposal counts as background, of which a sample is enough
 
 Terms = dict[str, Tensor]  # each under the name of the setting that weighs it
@@ -51,7 +51,6 @@ class Classifier:
     logit_shift: Tensor
     size: Tensor  # each class's mean log size
     size_spread: Tensor
-    typical_response: Tensor  # of the regression, to an object in an image that it has not seen
     offsets: Tensor  # added to each class's log odds, so that `min_score` keeps about as many boxes as there are
 
     @classmethod
@@ -96,7 +95,6 @@ class Classifier:
             logit_shift=logit_shift,
             size=size,
             size_spread=(((weights * (sizes - size).square()).sum(dim=0) + 0.25) / (counts + 1)).sqrt(),
-            typical_response=((held_out * objectness).sum() / objectness.sum()).clamp(min=0.01),
             offsets=torch.zeros(len(known)),
         )
         return classifier, held_out
@@ -127,15 +125,17 @@ class Classifier:
         if responses is None:
             vectors = _unit_vectors(found.descriptors, self.mean, settings.kernel_parts)
             responses = kernel(vectors, self.basis.float(), settings.kernel_gamma) @ self.coefficients
-        of_class = {"class_score_weight": found.logits, "class_response_weight": _log(responses)}
-        classes, ones = self.class_probabilities(of_class, settings), torch.ones(len(responses))
+        of_class = {
+            "class_score_weight": found.logits,
+            "class_response_weight": (responses.clamp(min=0) + CLASS_FLOOR).log(),
+        }
+        classes = self.class_probabilities(of_class, settings)
         misfit = (((_log_sizes(found.boxes) - self.size) / self.size_spread).square() / 2).log1p()
         of_object = {
             "score_weight": found.logits.amax(dim=1) + self.logit_shift,
-            "response_weight": _log(responses.sum(dim=1) / self.typical_response),
-            "typical_response_weight": _log(self.typical_response) * ones,
+            "response_weight": (responses.sum(dim=1).clamp(min=0) + OBJECT_FLOOR).log(),
             "size_weight": (classes * misfit).sum(dim=1),
-            "bias": ones,
+            "bias": torch.ones(len(responses)),
         }
         # A box inside a better one is likely to be a part of that object, such as a fin or a wheel.
         alone, areas = weighted(of_object, settings), box_area(found.boxes).clamp(min=1e-12)
@@ -163,10 +163,6 @@ def _unit_vectors(descriptors: Tensor, mean: Tensor, parts: Sequence[float]) -> 
 
 def _log_sizes(boxes: Tensor) -> Tensor:
     return box_area(boxes).clamp(min=1e-12).log()[:, None] / 2
-
-
-def _log(responses: Tensor) -> Tensor:
-    return (responses.clamp(min=0) + FLOOR).log()
 
 
 def _sample(objectness: Tensor, settings: RefinerSettings, seed: int) -> Tensor:
