@@ -87,7 +87,7 @@ def test_the_manual_names_every_setting(config):
         ("threshold.accept=0.5", "Did you mean threshold.accept_threshold?"),
         ("rank=3", "Did you mean lora.rank?"),
         ("detector=yolo", "Choose from detr, diffusiondet"),
-        ("+multirun=nothing", "Choose from ablation, branches"),
+        ("+multirun=nothing", "Choose from ablation, benchmark"),
         ("branch.name=finetune", "Make it with branch=finetune"),
         ("-m hydra/launcher=joblib", "Choose from basic, slurm"),
         ("shots=0", "greater than or equal to 1, or 'all'"),

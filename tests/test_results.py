@@ -50,4 +50,6 @@ def test_the_results_are_those_of_this_results_version(train, tiny_weights, tmp_
     if not (path := RECORDED / f"{name}.json").exists():
         tiny.write(path, found)
         pytest.fail(f"Recorded {path} for a new results version. Commit it, and delete the earlier version's folder.")
-    assert found == pytest.approx(tiny.read(path), rel=3e-3), __doc__
+    recorded = tiny.read(path)
+    assert found.pop("min_score") == pytest.approx(recorded.pop("min_score"), rel=0.011), __doc__  # it has three digits
+    assert found == pytest.approx(recorded, rel=3e-3), __doc__

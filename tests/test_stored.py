@@ -3,6 +3,7 @@
 `samples/format1.tar.xz` was written by commit 0f9df95, with tiny random weights in float32. It holds the dataset, the
 weights, a study of three runs, what `gipl predict` found with each, and four images from the tests' stand-in for Qwen.
 The full-size pictures, the feature cache and the libraries' warnings in the logs were removed to keep it small.
+`samples/format2.tar.xz` adds the model of a run on the same data with a second stage, its tiny weights, and its boxes.
 """
 
 import csv
@@ -88,6 +89,15 @@ def test_a_format_1_study_can_be_added_to():
     [new] = [result for result in results() if result not in before]
     [lora] = [result for result in before if result["config"]["lora"]["rank"]]
     assert (len(results()), new["identity"]["model"]) == (4, lora["identity"]["before"]["start"])
+
+
+def test_a_format_2_model_predicts_its_recorded_boxes_with_its_second_stage():
+    shutil.unpack_archive(Path(__file__).parent / "samples/format2.tar.xz", filter="data")
+    weights = ["--weights", "weights", "--refine-weights", "./encoder", "./segmenter"]
+    main(["predict", "refined", "shapes/test", "--out", "found", *weights])
+    recorded, found = (boxes(tiny.read(path)) for path in ("refined.json", "found/predictions.json"))
+    assert len(found) == len(recorded) > 5
+    assert np.abs(recorded[:, None] - found).max(axis=2).min(axis=1).max() < 1  # a mask's edge may move by a pixel
 
 
 def test_format_1_images_are_not_bought_again(server):

@@ -25,8 +25,8 @@ class RefinerSettings(Frozen):
     crop_size: Annotated[int, Field(ge=28, le=518)] = 98
     map_patches: Annotated[int, Field(ge=4, le=6400)] = 1024
 
-    kernel_parts: PartWeights = (1, 1, 0.8, 0.5)
-    prototype_parts: PartWeights = (1, 1, 0, 0)
+    kernel_parts: PartWeights = (1.0, 1.0, 0.8, 0.5)
+    prototype_parts: PartWeights = (1.0, 1.0, 0.0, 0.0)
     guess_score_weight: float = 0.3
     guess_prototype_weight: float = 12
     kernel_gamma: Positive = 1.5

@@ -151,7 +151,8 @@ def _settings(config: Config) -> Settings:
             name = group if key == "name" else f"{group}.{key}"
             if name not in HIDDEN_SETTINGS and group not in HIDDEN_SETTINGS and key not in ("_target_", "_source_"):
                 flat[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
-    flat["refine"] = "auto" if config.refines else "none"
+    if not config.refines:
+        flat = {key: value for key, value in flat.items() if not key.startswith("refine.")} | {"refine": "none"}
     flat["threshold"] = str(config.threshold.score) if config.threshold.is_algorithm_1 else "auto"
     for group, component in config.components.items():
         if group in flat and not is_ours(component.target):  # a name alone may stand for several classes

@@ -55,16 +55,16 @@ def cell_table(study: Study, score: str) -> Table:
     rows: list[list[Value]] = [
         [*values, *(summarise(cell, metric(name)) for name in scores)] for values, cell in groups.items()
     ]
-    if any("F1" in entry.measured.metrics for entry in study.entries if entry.measured):
-        header += ["F1", "count ratio"]
-        note += " F1 and the boxes for each true object are at the model's default threshold."
-        for row, cell in zip(rows, groups.values(), strict=True):
-            row += [summarise(cell, metric("F1")), summarise(cell, metric("count_ratio"), digits=2)]
     if any(entry.baseline for entry in study.entries):
         header.append(f"{score} gain")
         note += " The gain is over the plain fine-tune, paired by seed."
         for row, cell in zip(rows, groups.values(), strict=True):
             row.append(difference(cell, metric(score)))
+    if any("F1" in entry.measured.metrics for entry in study.entries if entry.measured):
+        header += ["F1", "count ratio"]
+        note += " F1 and the boxes for each true object are at the model's default threshold."
+        for row, cell in zip(rows, groups.values(), strict=True):
+            row += [summarise(cell, metric("F1")), summarise(cell, metric("count_ratio"), digits=2)]
     return Table("cells", "Every combination of settings", header, rows, note)
 
 
