@@ -118,8 +118,9 @@ def test_the_users_own_images_are_labelled_and_repeats_and_scored_ones_are_not_u
 
 
 def test_compose_is_marked_beside_the_published_figures(tiny_run, data):
+    ruod = ("dataset=ruod", "detector=grounding_dino_base", "shots=1", "generator.min_images=2")
     shutil.copy(data / "annotations/train.json", data / "annotations/1_shot.json")
-    main(["train", *tiny_run("dataset=ruod", "shots=1", "generator.min_images=2", detector="grounding_dino")])
+    main(["train", *tiny_run(*ruod, detector="grounding_dino")])
     main(["report", "outputs"])
     [row] = csv.DictReader(Path("outputs/report/published.csv").read_text().splitlines())
     assert (row["method"], row["published AP50"]) == ("generated images (compose)", "34.6")

@@ -70,4 +70,4 @@ def test_a_detection_in_a_crowd_is_neither_a_hit_nor_a_miss():
 def test_the_lowest_score_kept_parts_objects_from_noise_on_any_scale(scale):
     box = Box((0, 0, 9, 9), 0)
     busy, empty = scene(found(box, 0.8 * scale), found(box, 0.5 * scale)), scene(found(box, 0.05 * scale))
-    assert 0.05 * scale < choose_min_score(busy * 4 + empty * 6) < 0.5 * scale
+    assert 0.05 * scale < choose_min_score(busy * 4 + empty * 6, trained_on=False) < 0.5 * scale

@@ -149,7 +149,7 @@ def test_six_results_come_from_two_fine_tunes_and_each_baseline_is_scored_once(t
     plain = {r["config"]["shots"]: r["metrics"] for r in results() if not r["config"]["lora"]["rank"]}
     starts = [(r["baselines"]["start"], plain[r["config"]["shots"]]) for r in results() if r["config"]["lora"]["rank"]]
     assert len(starts) == 4
-    assert all(start.items() > metrics.items() for start, metrics in starts)
+    assert all(all(start[name] == metrics[name] for name in ("AP50", "AP", "per_class")) for start, metrics in starts)
 
     main([*sweep, "dry_run=true"])
     assert "6 runs: 6 finished, 0 to do" in capsys.readouterr().out

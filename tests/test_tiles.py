@@ -98,7 +98,7 @@ def test_a_tiled_run_learns_from_tiles_and_answers_in_whole_image_pixels(train, 
     for module in ("gipl.data.tiles", "gipl.inference.detect"):
         monkeypatch.setattr(f"{module}.load_image", lambda image: decoded.append(image.path) or load_image(image))
     run = train("dataset.tile=64", "shot=image", "branch=finetune", "train.steps=80", "detector.lr=3e-3")
-    assert len(decoded) == len(set(decoded)) == 7
+    assert len(decoded) == len(set(decoded)) == 11  # 4 to train on, 3 to score, and 4 for the threshold
     for example in seen[:20]:  # the boxes lie on the shapes, whose green is 0, and not on the ground
         for left, top, right, bottom in (64 * example.boxes).tolist():
             assert example.pixels[1, int(top + bottom) // 2, int(left + right) // 2] < 10
