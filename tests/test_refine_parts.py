@@ -70,6 +70,16 @@ def test_a_box_inside_a_better_one_is_a_fragment():
     assert after[1] < SETTINGS.min_score < before[1]
 
 
+def test_a_rare_class_keeps_its_boxes_when_there_are_too_many_to_fit_on():
+    torch.manual_seed(0)
+    settings, examples = SETTINGS.model_copy(update={"max_objects": 10}), []
+    for rare in (1, 1, 0):
+        kinds = [rare, *[0] * 200, *[2] * 20]
+        examples.append(Example(scene(kinds), one_hot(torch.tensor(kinds), 3)[:, :2].float(), 201))
+    found = Classifier.fit(examples, torch.tensor(0.0), settings, seed=0).probabilities(scene([0, 1]), settings)
+    assert found.argmax(dim=1).tolist() == [0, 1]
+
+
 def test_a_class_without_a_given_box_keeps_the_detectors_score():
     found = scene([0, 1, 2], classes=3)
     assert torch.equal(fitted(classes=3).probabilities(found, SETTINGS)[:, 2], found.logits[:, 2].sigmoid())

@@ -18,6 +18,7 @@ from gipl.refine.ridge import fit_ridge, kernel
 
 CLASS_FLOOR, OBJECT_FLOOR = 0.05, 0.015  # added to a response before its logarithm is taken
 MIN_OBJECTNESS = 0.03  # below this, a training proposal counts as background, of which a sample is enough
+GIVEN_SIZE_WEIGHT, PRIOR_SPREAD = 3, 0.5  # in the mean and the spread of a class's log size
 
 Terms = dict[str, Tensor]  # each under the name of the setting that weighs it
 
@@ -71,8 +72,8 @@ class Classifier:
         images = torch.cat([torch.full([len(one.labels)], number) for number, one in enumerate(examples)])
         mean, known = descriptors.mean(dim=0, dtype=torch.float32), labels[is_given].any(dim=0)
 
-        # The detector says how likely a proposal is to be an object, but its class follows mostly from
-        # the prototypes, each of which is the mean direction of a class's given boxes.
+        # The detector says how likely a proposal is to be an object. Its class follows mostly from the prototypes,
+        # each of which is the mean direction of a class's given boxes.
         vectors = _unit_vectors(descriptors, mean, settings.prototype_parts)
         prototypes = normalize(labels[is_given].T @ vectors[is_given])
         similarity, objectness = vectors @ prototypes.T, labels.sum(dim=1, keepdim=True)
@@ -80,11 +81,11 @@ class Classifier:
         targets = torch.where(is_given[:, None], labels, objectness * guess.masked_fill(~known, -torch.inf).softmax(1))
 
         vectors = _unit_vectors(descriptors, mean, settings.kernel_parts).half().float()
-        chosen = _sample(objectness[:, 0], settings, seed)
+        chosen = _sample(labels, is_given, settings, seed)
         penalties = settings.ridge / torch.where(is_given, settings.given_weight, 1.0)
         coefficients, held_out = fit_ridge(vectors, targets, penalties, images, chosen, settings.kernel_gamma)
 
-        weights, sizes = targets * torch.where(is_given[:, None], 3, objectness), _log_sizes(boxes)
+        weights, sizes = targets * torch.where(is_given[:, None], GIVEN_SIZE_WEIGHT, objectness), _log_sizes(boxes)
         counts = weights.sum(dim=0)
         size = (weights * sizes).sum(dim=0) / counts.clamp(min=1e-6)
         classifier = cls(
@@ -94,7 +95,7 @@ class Classifier:
             known=known,
             logit_shift=logit_shift,
             size=size,
-            size_spread=(((weights * (sizes - size).square()).sum(dim=0) + 0.25) / (counts + 1)).sqrt(),
+            size_spread=(((weights * (sizes - size).square()).sum(dim=0) + PRIOR_SPREAD**2) / (counts + 1)).sqrt(),
             offsets=torch.zeros(len(known)),
         )
         return classifier, held_out
@@ -165,10 +166,11 @@ def _log_sizes(boxes: Tensor) -> Tensor:
     return box_area(boxes).clamp(min=1e-12).log()[:, None] / 2
 
 
-def _sample(objectness: Tensor, settings: RefinerSettings, seed: int) -> Tensor:
+def _sample(labels: Tensor, is_given: Tensor, settings: RefinerSettings, seed: int) -> Tensor:
     """The rows that the regression is fitted on. Its cost grows with the cube of their number."""
-    order = torch.randperm(len(objectness), generator=torch.Generator().manual_seed(seed))
-    objects = order[objectness[order] > MIN_OBJECTNESS]
-    objects = objects[(objectness[objects] < 1).argsort(stable=True)]  # given boxes first
-    background = order[objectness[order] <= MIN_OBJECTNESS]
-    return torch.cat([objects[: settings.max_objects], background[: settings.max_background]]).sort().values
+    order = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    given, others = order[is_given[order]], order[~is_given[order]]
+    turns = (labels[given].cumsum(dim=0) * labels[given]).sum(dim=1)  # so that a rare class keeps all its boxes
+    is_likely = labels[others].sum(dim=1) > MIN_OBJECTNESS
+    objects = torch.cat([given[turns.argsort(stable=True)], others[is_likely]])
+    return torch.cat([objects[: settings.max_objects], others[~is_likely][: settings.max_background]]).sort().values
