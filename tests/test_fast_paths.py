@@ -122,7 +122,8 @@ def test_another_process_computes_no_feature_again_and_ends_the_same(tiny_run, m
         main(["train", *tiny_run(f"train.precision={precision}", *more)])
         return len(calls)
 
-    assert run() == 4 * 2 + 3  # the support images with their mirror images, and the test images
+    # The support images with their mirror images, the other train images, which set the threshold, and the test images.
+    assert run() == 4 * 2 + 4 + 3
     assert run("detector.lr=0.001") == 0
     next(Path("outputs/stages/features").iterdir()).write_bytes(b"cut")
     assert run("detector.lr=0.002") == 1
@@ -134,7 +135,7 @@ def test_another_process_computes_no_feature_again_and_ends_the_same(tiny_run, m
 
 def test_augmented_images_are_not_kept(train):
     run = train("branch=finetune", "augment=ets")
-    assert len(list(run.parent.glob("stages/features/*"))) == 3  # the test images
+    assert len(list(run.parent.glob("stages/features/*"))) == 4 + 3  # the threshold's images, and the test images
 
 
 SAME_SCORES = {"rtol": 1e-4, "atol": 0}  # relative, since a random model may score everything near 0.01
