@@ -2,19 +2,22 @@
 
     python -m benchmarks.fit_refine DIR data_dir=DATA [overrides]
 
-In the table, each dataset is scored with weights that were fitted on the others, for each variant anew.
+In the table, each dataset is scored with weights that were fitted on the others, for each variant anew. The
+one-class draws are only scored.
 """
 
 import math
 import random
 import sys
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
 
 import torch
 
+from benchmarks.one_class import one_class_draws
 from benchmarks.refine_formula import Draw, design, fit_weights, scores
 from gipl.config.compose import compose
 from gipl.config.refine import RefinerSettings
@@ -42,6 +45,7 @@ VARIANTS: dict[str, dict[str, Any]] = {  # a weight of 0 stays 0
     "No crops": {"kernel_parts": (0, 0, 0.8, 0.5), "prototype_parts": (0, 0, 1, 0)},
     "No feature map": {"kernel_parts": (1, 1, 0, 0)},
     "No prototypes": {"guess_prototype_weight": 0, "guess_score_weight": 1.6},
+    "No discount for look-alikes": {"look_alike_weight": 0},
     "No detector's score": {"score_weight": 0, "class_score_weight": 0},
     "No size": {"size_weight": 0},
     "No fragments": {"fragment_weight": 0},
@@ -52,11 +56,10 @@ VARIANTS: dict[str, dict[str, Any]] = {  # a weight of 0 stays 0
 Scores = Mapping[str, Any]
 
 
-def observed(plan: Plan) -> tuple[Draw, Scores]:
+def observed(plan: Plan, dataset: str, weight: float) -> tuple[Draw, Scores]:
     """A run's described proposals, and the scores of its detector alone."""
     task, stage = plan.task, plan.refinement
     assert stage
-    assert not task.tiling, "Add dataset.tile=null."
     images, weights = StageImages(task.support.images, task.pool), tuple(map(fetch, plan.refine_weights))
     context = StageContext(fetch(*plan.weights), images, plan.store, plan.resources, Path(), math.inf, weights)
     with ProcessGroup(1, plan.setup.compute) as processes:
@@ -76,9 +79,8 @@ def observed(plan: Plan) -> tuple[Draw, Scores]:
         found = propose(Image(0, "", image.path, *picture.size), [predictor.candidates(image)], stage.proposing)
         proposals.append(refiner.classify(picture, found)[0])
         outlines.append(models.segmenter.outline_boxes(picture, found.boxes[: len(proposals[-1].boxes)]))
-    shots = 1 if plan.config.shots == 1 else 5
-    weight = 0.5 if shots == 1 else 1  # there are twice as many draws of 1 shot
-    draw = Draw(task.name, shots, weight, task.classes, examples, shift, refiner.style, validation, proposals, outlines)
+    single = plan.config.shots == 1
+    draw = Draw(dataset, single, weight, task.classes, examples, shift, refiner.style, validation, proposals, outlines)
     return draw, coco_scores(validation, detect(runner, validation, plan.nms, 100)[0], task.classes, 100)
 
 
@@ -88,7 +90,7 @@ def cross_validated(draws: Sequence[Draw], settings: RefinerSettings, changes: M
     designs = [design(draw, fit[0], settings) for draw, fit in zip(draws, fits, strict=True)]
 
     def without(dataset: str | None) -> dict[str, float]:
-        kept = [at for at, draw in enumerate(draws) if draw.dataset != dataset]
+        kept = [at for at, draw in enumerate(draws) if draw.weight and draw.dataset != dataset]
         return fit_weights([designs[at] for at in kept], [draws[at].weight for at in kept], list(changes))
 
     if not changes:
@@ -99,7 +101,7 @@ def cross_validated(draws: Sequence[Draw], settings: RefinerSettings, changes: M
 
 def row(name: str, draws: Sequence[Draw], results: Sequence[Scores], default: Sequence[Scores]) -> str:
     pairs = list(zip(draws, results, strict=True))
-    cells = [f"{fmean(own['AP50'] for draw, own in pairs if draw.shots == shots):.1f}" for shots in (1, 5)]
+    cells = [f"{fmean(own['AP50'] for draw, own in pairs if draw.one_shot == wanted):.1f}" for wanted in (True, False)]
     for score in ("AP50", "AP"):
         changes = [own[score] - base[score] for own, base in zip(results, default, strict=True)]
         cells.append(f"{fmean(changes):+.1f} ± {stdev(changes) / len(changes) ** 0.5:.1f}")
@@ -111,16 +113,24 @@ def row(name: str, draws: Sequence[Draw], results: Sequence[Scores], default: Se
 
 def report(draws: Sequence[Draw], alone: Sequence[Scores], settings: RefinerSettings) -> None:
     results = {name: cross_validated(draws, settings, changes) for name, changes in VARIANTS.items()}
-    print("| Variant | 1 shot | 5 shots | Change in AP50 | Change in AP | F1 below the best | Count factor |")
-    for name, own in {**results, "The detector alone": alone}.items():
-        print(row(name, draws, own, results["The default"]))
+    for title, is_fitted in (("Whole datasets", True), ("One class", False)):
+        chosen = [bool(draw.weight) == is_fitted for draw in draws]
+        print(f"| {title} | 1 shot | More shots | Change in AP50 | Change in AP | F1 below the best | Count factor |")
+        for name, own in {**results, "The detector alone": alone}.items():
+            columns: list[Any] = [list(compress(values, chosen)) for values in (draws, own, results["The default"])]
+            print(row(name, *columns))
 
 
 def main(folder: Path, overrides: list[str]) -> None:
-    tasks, runs = Tasks(), compose(["+multirun=development", f"output_dir={folder}", *overrides]).runs
-    draws, alone = zip(*(observed(plan_run(config, tasks)) for _, config in runs), strict=True)
+    overrides = [f"output_dir={folder}", "dataset.tile=null", *overrides]
+    tasks, configs = Tasks(), [config for _, config in compose(["+multirun=development", *overrides]).runs]
+    # There are twice as many draws of 1 shot as of 5, so each has half the weight.
+    found = [observed(plan_run(one, tasks), one.dataset.name, 0.5 if one.shots == 1 else 1) for one in configs]
+    for source, own in one_class_draws(folder / "one_class", overrides, tasks):
+        found.append(observed(plan_run(compose(own).runs[0][1], tasks), source, weight=0))
+    draws, alone = zip(*found, strict=True)
     with torch.no_grad():
-        report(draws, alone, runs[0][1].refine.subset(RefinerSettings))
+        report(draws, alone, configs[0].refine.subset(RefinerSettings))
 
 
 if __name__ == "__main__":

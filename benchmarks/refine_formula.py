@@ -14,14 +14,14 @@ from gipl.data.records import Image, Images
 from gipl.evaluation.coco_scores import coco_scores
 from gipl.nn.tensors import Candidates, corners_of, labels_of
 from gipl.refine.box_style import BoxStyle
-from gipl.refine.classifier import Classifier, Described, Example
+from gipl.refine.classifier import Calibration, Classifier, Described, Example
 
 
 @dataclass(frozen=True)
 class Draw:
     dataset: str
-    shots: int
-    weight: float
+    one_shot: bool
+    weight: float  # in the fit
     classes: tuple[str, ...]
     examples: Sequence[Example]
     logit_shift: Tensor
@@ -31,7 +31,7 @@ class Draw:
     outlines: Sequence[Tensor]  # the segmenter's box for each proposal, in pixels
 
 
-Fitted = tuple[Classifier, Tensor]  # before its calibration, with its held-out responses
+Fitted = tuple[Classifier, Calibration]  # before it is calibrated
 
 
 def _in_pixels(found: Described, image: Image) -> Tensor:

@@ -93,6 +93,8 @@ refine:
   prototype_parts: [1, 1, 0, 0]
   guess_score_weight: 0.3
   guess_prototype_weight: 12
+  look_alike_weight: 80  # 0 trusts the detector on what is an object
+  prior_similarity: 0.05
   kernel_gamma: 1.5
   ridge: 1.5
   given_weight: 10

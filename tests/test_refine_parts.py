@@ -20,6 +20,7 @@ from gipl.nn.tensors import Candidates
 from gipl.refine.box_style import BoxStyle
 from gipl.refine.classifier import Classifier, Described, Example
 from gipl.refine.frozen_model import grid_for
+from gipl.refine.look_alikes import resemblance
 from gipl.refine.refiner import Models, Refiner
 from gipl.refine.ridge import fit_ridge, kernel
 
@@ -43,11 +44,11 @@ def scene(kinds, classes=2):
 def fitted(classes=2):
     torch.manual_seed(0)
     examples = []
-    for given_class in (0, 1, 0, 1):
+    for photo, given_class in enumerate((0, 1, 0, 1)):
         kinds = [given_class, 0, 0, 0, 1, 1, 1, *[2] * 20]
         labels = torch.tensor([0.7 if kind < 2 else 0.01 for kind in kinds])[:, None] * (torch.arange(classes) == 0)
         labels[0] = one_hot(torch.tensor(given_class), classes)
-        examples.append(Example(scene(kinds, classes), labels, 1))
+        examples.append(Example(scene(kinds, classes), labels, 1, str(photo)))
     return Classifier.fit(examples, torch.tensor(0.0), SETTINGS, seed=0)
 
 
@@ -55,6 +56,26 @@ def test_appearance_corrects_the_class_and_the_default_threshold_keeps_the_objec
     best, labels = fitted().probabilities(scene([0, 1, 1, 0, *[2] * 10]), SETTINGS).max(dim=1)
     assert labels[:4].tolist() == [0, 1, 1, 0]
     assert (best >= SETTINGS.min_score).tolist() == [True] * 4 + [False] * 10
+
+
+@pytest.mark.parametrize("photos", [1, 3])
+def test_look_alikes_that_nobody_labelled_are_not_learned_as_objects(photos):
+    def kept(settings):
+        torch.manual_seed(0)
+        labels = torch.tensor([1, *[0.7] * 12, *[0.01] * 20])[:, None]
+        examples = [Example(scene([0, *[1] * 12, *[2] * 20], 1), labels, 1, str(photo)) for photo in range(photos)]
+        classifier = Classifier.fit(examples, torch.tensor(0.0), settings, seed=0)
+        return (classifier.probabilities(scene([0, 1, 1, 2], 1), settings)[:, 0] >= settings.min_score).tolist()
+
+    assert kept(SETTINGS) == [True, False, False, False]
+    assert any(kept(SETTINGS.model_copy(update={"look_alike_weight": 0}))[1:3])
+
+
+def test_two_tiles_of_one_object_do_not_make_the_other_objects_seem_unlike_it():
+    vectors = normalize(torch.tensor([[1.0, 1, 0], [1, 1, 0], [1, 0, 1], [1, 0, -1]]))
+    arguments = vectors, torch.ones(4, 1), torch.tensor([True, True, False, False])
+    assert resemblance(*arguments, torch.tensor([0, 0, 0, 0]), SETTINGS).tolist() == [[1]] * 4
+    assert resemblance(*arguments, torch.tensor([0, 1, 0, 1]), SETTINGS)[2:].max() < 0.2
 
 
 def test_a_box_inside_a_better_one_is_a_fragment():
@@ -73,9 +94,9 @@ def test_a_box_inside_a_better_one_is_a_fragment():
 def test_a_rare_class_keeps_its_boxes_when_there_are_too_many_to_fit_on():
     torch.manual_seed(0)
     settings, examples = SETTINGS.model_copy(update={"max_objects": 10}), []
-    for rare in (1, 1, 0):
+    for photo, rare in enumerate((1, 1, 0)):
         kinds = [rare, *[0] * 200, *[2] * 20]
-        examples.append(Example(scene(kinds), one_hot(torch.tensor(kinds), 3)[:, :2].float(), 201))
+        examples.append(Example(scene(kinds), one_hot(torch.tensor(kinds), 3)[:, :2].float(), 201, str(photo)))
     found = Classifier.fit(examples, torch.tensor(0.0), settings, seed=0).probabilities(scene([0, 1]), settings)
     assert found.argmax(dim=1).tolist() == [0, 1]
 

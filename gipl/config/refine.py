@@ -29,6 +29,8 @@ class RefinerSettings(Frozen):
     prototype_parts: PartWeights = (1.0, 1.0, 0.0, 0.0)
     guess_score_weight: float = 0.3
     guess_prototype_weight: float = 12
+    look_alike_weight: NonNegative = 80
+    prior_similarity: Annotated[float, Field(ge=-1, le=1)] = 0.05
     kernel_gamma: Positive = 1.5
     ridge: Positive = 1.5
     given_weight: Positive = 10

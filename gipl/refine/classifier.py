@@ -14,6 +14,7 @@ from torchvision.ops import box_area
 
 from gipl.config.refine import RefinerSettings
 from gipl.nn.tensors import intersections
+from gipl.refine.look_alikes import resemblance
 from gipl.refine.ridge import fit_ridge, kernel
 
 CLASS_FLOOR, OBJECT_FLOOR = 0.05, 0.015  # added to a response before its logarithm is taken
@@ -39,6 +40,15 @@ class Example:
     proposals: Described
     labels: Tensor  # N x classes
     given: int
+    photo: str  # tiles of one photo have its name in common, and may show the same object
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """What the count is calibrated on."""
+
+    responses: Tensor  # to each training proposal, with its own image left out
+    objects: Tensor  # the estimated number of each class in the training images
 
 
 @dataclass(frozen=True)
@@ -56,20 +66,21 @@ class Classifier:
 
     @classmethod
     def fit(cls, examples: Sequence[Example], logit_shift: Tensor, settings: RefinerSettings, seed: int) -> Self:
-        classifier, held_out = cls.fit_uncalibrated(examples, logit_shift, settings, seed)
-        return classifier.calibrated(examples, held_out, settings)
+        classifier, calibration = cls.fit_uncalibrated(examples, logit_shift, settings, seed)
+        return classifier.calibrated(examples, calibration, settings)
 
     @classmethod
     def fit_uncalibrated(
         cls, examples: Sequence[Example], logit_shift: Tensor, settings: RefinerSettings, seed: int
-    ) -> tuple[Self, Tensor]:
-        """Also returns the response to each training proposal, with its own image left out."""
+    ) -> tuple[Self, Calibration]:
         boxes, logits, descriptors = map(
             torch.cat, zip(*(vars(one.proposals).values() for one in examples), strict=True)
         )
         labels = torch.cat([one.labels for one in examples])
         is_given = torch.cat([torch.arange(len(one.labels)) < one.given for one in examples])
         images = torch.cat([torch.full([len(one.labels)], number) for number, one in enumerate(examples)])
+        names = [one.photo for one in examples]
+        photos = torch.tensor([names.index(name) for name in names])[images]
         mean, known = descriptors.mean(dim=0, dtype=torch.float32), labels[is_given].any(dim=0)
 
         # The detector says how likely a proposal is to be an object. Its class follows mostly from the prototypes,
@@ -81,6 +92,9 @@ class Classifier:
         targets = torch.where(is_given[:, None], labels, objectness * guess.masked_fill(~known, -torch.inf).softmax(1))
 
         vectors = _unit_vectors(descriptors, mean, settings.kernel_parts).half().float()
+        targets = targets * resemblance(vectors, targets, is_given, photos, settings)
+        labels = labels * targets.sum(dim=1, keepdim=True) / objectness.clamp(min=1e-12)
+        objectness = labels.sum(dim=1, keepdim=True)
         chosen = _sample(labels, is_given, settings, seed)
         penalties = settings.ridge / torch.where(is_given, settings.given_weight, 1.0)
         coefficients, held_out = fit_ridge(vectors, targets, penalties, images, chosen, settings.kernel_gamma)
@@ -98,15 +112,14 @@ class Classifier:
             size_spread=(((weights * (sizes - size).square()).sum(dim=0) + PRIOR_SPREAD**2) / (counts + 1)).sqrt(),
             offsets=torch.zeros(len(known)),
         )
-        return classifier, held_out
+        objects = labels[is_given].sum(dim=0) + settings.count_factor * labels[~is_given].sum(dim=0)
+        return classifier, Calibration(held_out, objects)
 
-    def calibrated(self, examples: Sequence[Example], held_out: Tensor, settings: RefinerSettings) -> Self:
+    def calibrated(self, examples: Sequence[Example], calibration: Calibration, settings: RefinerSettings) -> Self:
         """Move each class's log odds towards where `min_score` passes as many training proposals as it has objects."""
-        responses = held_out.split([len(one.labels) for one in examples])
+        responses, objects = calibration.responses.split([len(one.labels) for one in examples]), calibration.objects
         found = [self.probabilities(one.proposals, settings, own) for one, own in zip(examples, responses, strict=True)]
         log_odds = torch.cat(found).logit(eps=1e-4)
-        given, unlabelled = zip(*((one.labels[: one.given], one.labels[one.given :]) for one in examples), strict=True)
-        objects = torch.cat(given).sum(dim=0) + settings.count_factor * torch.cat(unlabelled).sum(dim=0)
 
         def shortfall(values: Tensor, count: Tensor) -> Tensor:
             best_first = pad(values.flatten().sort(descending=True).values, (0, 1), value=float(values.min()))
