@@ -48,8 +48,7 @@ def _truth(boxes: Tensor, hidden: tuple[Box, ...], classes: int) -> Tensor:
 def observed(plan: Plan) -> Draw:
     warmup, support = plan.chain[0], plan.task.support.images
     context = StageContext(fetch(*plan.weights), StageImages(support), plan.store, plan.resources, Path(), math.inf)
-    with ProcessGroup(1, plan.setup.compute) as processes:
-        complete(warmup, context, processes, unwatched)
+    complete(warmup, context, ProcessGroup(), unwatched)
     predictor, labeller = Predictor(context.load(plan.setup, warmup), warmup.recipe.flips), plan.config.threshold
     calibrator, _, proposals = observe(support, len(support), predictor, labeller, "Proposing")
     features, labels = [], []

@@ -62,9 +62,8 @@ def observed(plan: Plan, dataset: str, weight: float) -> tuple[Draw, Scores]:
     assert stage
     images, weights = StageImages(task.support.images, task.pool), tuple(map(fetch, plan.refine_weights))
     context = StageContext(fetch(*plan.weights), images, plan.store, plan.resources, Path(), math.inf, weights)
-    with ProcessGroup(1, plan.setup.compute) as processes:
-        for link in plan.chain:
-            complete(link, context, processes, unwatched)
+    for link in plan.chain:
+        complete(link, context, ProcessGroup(), unwatched)
     runner = context.load(plan.setup, plan.final)
     refiner, _ = complete_refinement(stage, context, runner)
     predictor, models = Predictor(runner, stage.parent.recipe.flips), refiner.models

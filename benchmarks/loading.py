@@ -103,7 +103,7 @@ def group(count: int) -> tuple[float, int]:
         scene = 128 + 400 * gaussian_filter(rng.standard_normal((32, 32)), 3)
         for name in map(str, (number, number + 1)):
             fingerprints[Path(name)] = Fingerprint(
-                name, rng.normal(scene, 2).clip(0, 255).astype(np.uint8), 8, 3, 1, False
+                name, rng.normal(scene, 2).clip(0, 255).astype(np.uint8), 8, 3, 1, False, name
             )
     start = time.perf_counter()
     groups = len(set(duplicate_groups(fingerprints).values()))

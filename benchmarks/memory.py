@@ -13,7 +13,7 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.random_weights import SAVERS, random_weights
+from benchmarks.random_weights import DETECTORS, random_weights
 from benchmarks.workbench import noise, planned, runner_of, trainer_of
 from gipl.terminal import show_table
 
@@ -28,7 +28,7 @@ def peak_gigabytes(scratch: Path, overrides: list[str], training: str | None) ->
             step([noise()])
     else:
         runner = runner_of(plan)
-        runner.candidates(runner.resize(noise()), 1067, 800)
+        runner.propose([runner.resize(noise())])
     return peak_so_far()
 
 
@@ -55,4 +55,4 @@ def measure(detectors: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    measure(sys.argv[1:] or list(SAVERS))
+    measure(sys.argv[1:] or list(DETECTORS))

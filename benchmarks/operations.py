@@ -26,13 +26,13 @@ IMAGES = 4  # of the scored split, in each turn of `predict`
 
 
 class Side:
-    """`stock`, `autocast` (the same under bfloat16) or `gipl`, ready to do one kind of work."""
+    """`stock` or `gipl`, ready to do one kind of work."""
 
     current: "Side"
 
     def __init__(self, side: str, kind: str, scratch: Path, overrides: list[str]) -> None:
         console.quiet = True
-        self.plan, self.autocast = planned(scratch, *overrides), side == "autocast"
+        self.plan = planned(scratch, *overrides)
         self.found: Images = ()
         self.work = getattr(self, f"_{kind}")(self.plan, side == "gipl")
         self.count = IMAGES if kind == "predict" else 1
@@ -54,25 +54,19 @@ class Side:
         picture = noise()
         if not ours:
             model = stock.StockGroundingDino(plan)
-            return lambda: model.detect(picture)
+            return lambda: model.predict([picture])
         runner = runner_of(plan)
-        return lambda: runner.candidates(runner.resize(picture), *picture.size).detections(1, 300)
+        return lambda: runner.candidates([runner.resize(picture)], [picture.size])[0].detections(1, 300)
 
     def _step(self, plan: Plan, ours: bool) -> Callable[[], object]:
-        if ours:
-            step = trainer_of(plan)
-        else:
-            step = stock.lora_trainer(plan) if plan.config.has_lora else stock.StockGroundingDino(plan).step
+        step = trainer_of(plan) if ours else stock.owl_trainer(plan)
         pictures = [noise() for _ in range(plan.config.detector.batch_size)]
         return lambda: step([picture.rotate(torch.rand(1).item()) for picture in pictures])  # new to every cache
 
 
 def _turn() -> float:
     side, start = Side.current, time.monotonic()
-    with torch.autocast(stock.DEVICE, torch.bfloat16, enabled=side.autocast):
-        side.work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
+    side.work()
     return (time.monotonic() - start) / side.count
 
 
@@ -92,9 +86,10 @@ def _summary() -> dict[str, float]:
     return summary
 
 
-def compare(kind: str, scratch: Path, overrides: list[str], sides: list[str]) -> dict[str, Any]:
+def compare(kind: str, scratch: Path, overrides: list[str]) -> dict[str, Any]:
     """For each side the median seconds, its peak memory and, where it predicts labelled images, its score."""
     row: dict[str, Any] = {}
+    sides = {"stock": "baseline_", "gipl": ""}  # with the prefix of each one's columns
     with ExitStack() as stack:
         spawn = multiprocessing.get_context("spawn")
         pools = {side: ProcessPoolExecutor(1, spawn, Side, (side, kind, scratch, overrides)) for side in sides}
@@ -104,16 +99,15 @@ def compare(kind: str, scratch: Path, overrides: list[str], sides: list[str]) ->
         turns = [{side: pool.submit(_turn).result() for side, pool in pools.items()} for _ in range(TURNS)]
         for side, pool in pools.items():
             measured = {"seconds": statistics.median(turn[side] for turn in turns), **pool.submit(_summary).result()}
-            prefix = {"stock": "baseline_", "autocast": "autocast_", "gipl": ""}[side]
-            row |= {prefix + name: value for name, value in measured.items()}
+            row |= {sides[side] + name: value for name, value in measured.items()}
     return row
 
 
 def matrix_limit(dtype: torch.dtype) -> float:
-    """GFLOP/s in the best of several large products, by torch's default and, on a CPU, by oneDNN."""
-    left, right = torch.randn(2, 2048, 2048, dtype=dtype, device=stock.DEVICE)
+    """GFLOP/s in the best of several large products, by torch's default and by oneDNN."""
+    left, right = torch.randn(2, 2048, 2048, dtype=dtype)
     ways: list[Callable[[], torch.Tensor]] = [lambda: left @ right]
-    if left.is_cpu and torch.backends.mkldnn.is_available():
+    if torch.backends.mkldnn.is_available():
         packed = torch.ops.mkldnn._reorder_linear_weight(right, len(left))
         ways.append(lambda: torch.ops.mkldnn._linear_pointwise(left, packed, None, "none", [], ""))
     times = []

@@ -64,19 +64,36 @@ def _diffusiondet(folder: Path) -> Path:
     return _checkpoint(folder, diffusiondet.OFFICIAL, network)
 
 
-SAVERS: dict[str, Callable[[Path], Path]] = {
+def _saved(folder: Path, kind: Any) -> Path:
+    kind(kind.config_class()).save_pretrained(folder)
+    return folder
+
+
+def _dinov2(folder: Path) -> Path:
+    config = transformers.Dinov2Config(hidden_size=384, num_attention_heads=6, image_size=518)
+    transformers.Dinov2Model(config).save_pretrained(folder)
+    return folder
+
+
+DETECTORS: dict[str, Callable[[Path], Path]] = {
     "owlvit": partial(_owl, kind=transformers.OwlViTForObjectDetection),
     "owlv2": partial(_owl, kind=transformers.Owlv2ForObjectDetection, image_size=960),
+    "detr": partial(_saved, kind=transformers.DetrForObjectDetection),
     "grounding_dino": _grounding_dino,
     "grounding_dino_base": partial(_grounding_dino, **SWIN_B),
     "glip": partial(_glip, size=Glip.size),
     "glip_large": partial(_glip, size=GlipLarge.size),
     "diffusiondet": _diffusiondet,
 }
+SAVERS: dict[str, Callable[[Path], Path]] = {
+    **DETECTORS,
+    "dinov2": _dinov2,
+    "sam2": partial(_saved, kind=transformers.Sam2Model),
+}
 
 
 def random_weights(detector: str, scratch: Path) -> Path:
-    """What to give as `detector.weights`."""
+    """What to give as `detector.weights`, `refine.encoder` or `refine.segmenter`."""
     (folder := scratch / detector).mkdir()
     torch.manual_seed(0)
     return SAVERS[detector](folder)

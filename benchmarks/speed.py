@@ -2,8 +2,8 @@
 
     python benchmarks/speed.py [--json FILE] [--cars DIR] [--only ROW ...] [--precision float32]
 
-On a CPU it needs the `cars` dataset and OWL-ViT's weights, and takes about 20 minutes on two cores. On a GPU it uses
-random weights and needs neither, and times only single predictions and steps.
+On a CPU it needs the `cars` dataset and OWL-ViT's weights, and takes about 20 minutes on two cores. On a GPU it runs
+`benchmarks.gpu`, which needs neither.
 """
 
 import argparse
@@ -12,13 +12,13 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from benchmarks import commands
+from benchmarks import commands, gpu
 from benchmarks.operations import compare, matrix_limit
 from benchmarks.random_weights import random_weights
 from gipl.files import write_json
@@ -28,21 +28,19 @@ from gipl.terminal import say, show_table
 
 SHARED = Path(os.environ.get("GIPL_SHARED") or Path(__file__).resolve().parents[2] / "shared")
 COLUMNS = {
-    **{"baseline_seconds": "baseline s", "autocast_seconds": "with autocast s", "seconds": "gipl s", "ratio": "ratio"},
+    **{"baseline_seconds": "baseline s", "seconds": "gipl s", "ratio": "ratio"},
     **{"baseline_peak_gb": "baseline GB", "peak_gb": "gipl GB", "baseline_AP50": "baseline AP50", "AP50": "gipl AP50"},
     "share_of_limit": "share of the limit",
 }
 
 
-def works(scratch: Path, cars: Path, precision: str, gpu: bool) -> dict[str, Callable[[], dict[str, Any] | str]]:
-    @cache
-    def random(detector: str) -> list[str]:
-        return [f"detector={detector}", f"detector.weights={random_weights(detector, scratch)}"]
-
-    def operation(kind: str, detector: str, *more: str, alone: bool = False) -> dict[str, Any]:
-        model = data if detector == "owlvit" and not gpu else [*random(detector), f"train.precision={precision}"]
-        sides = ["gipl"] if alone else ["stock", *(["autocast"] if gpu else []), "gipl"]
-        return compare(kind, scratch, [*model, "branch=finetune", *more], sides)
+def works(scratch: Path, cars: Path, precision: str) -> dict[str, Callable[[], dict[str, Any] | str]]:
+    def operation(kind: str, detector: str, *more: str) -> dict[str, Any]:
+        model = data
+        if detector != "owlvit":
+            weights = random_weights(detector, scratch)
+            model = [f"detector={detector}", f"detector.weights={weights}", f"train.precision={precision}"]
+        return compare(kind, scratch, [*model, "branch=finetune", *more])
 
     data = ["dataset=coco", f"dataset.root={cars}", "shot=file", "shots=5", f"train.precision={precision}"]
     data.append("refine=none")  # the baseline has no second stage
@@ -51,12 +49,6 @@ def works(scratch: Path, cars: Path, precision: str, gpu: bool) -> dict[str, Cal
         "lora_step": partial(operation, "step", "owlvit", "lora=direct", "lora.rank=8"),
         "grounding_dino": partial(operation, "noise", "grounding_dino"),
     }
-    if gpu:
-        return rows | {
-            "grounding_dino_step": partial(operation, "step", "grounding_dino"),
-            "glip_large_step": partial(operation, "step", "glip_large", alone=True),
-            "diffusiondet_step": partial(operation, "step", "diffusiondet", alone=True),
-        }
     if not cars.is_dir():
         sys.exit(f"{cars} is not a folder. Give the cars dataset with --cars.")
     whole = {name: partial(getattr(commands, name), scratch, data) for name in ("run", "sweep", "scaling")}
@@ -64,8 +56,6 @@ def works(scratch: Path, cars: Path, precision: str, gpu: bool) -> dict[str, Cal
 
 
 def machine(hardware: Hardware) -> str:
-    if hardware.device == "cuda":
-        return f"{torch.cuda.get_device_name()}, {hardware.precision}"
     info = Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else f"model name: {platform.processor()}\n"
     name = info.partition("model name")[2].partition(":")[2].partition("\n")[0].strip()
     return f"{name}, {torch.get_num_threads()} threads, {hardware.precision}"
@@ -79,10 +69,13 @@ def main() -> None:
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto")
     options = parser.parse_args()
     hardware = choose_hardware(Compute(device="auto", precision=options.precision))
+    if hardware.device == "cuda":
+        gpu.measure(hardware, options.only, options.json)
+        return
     limit = matrix_limit(hardware.dtype)
     rows, notes = {}, [f"The limit is {limit:,.0f} GFLOP/s, in one large matrix product."]
     with tempfile.TemporaryDirectory() as scratch:
-        known = works(Path(scratch), options.cars.resolve(), options.precision, hardware.device == "cuda")
+        known = works(Path(scratch), options.cars.resolve(), options.precision)
         if unknown := set(options.only or ()) - known.keys():
             parser.error(f"there is no row {', '.join(unknown)} here; choose from {', '.join(known)}")
         for name in options.only or known:

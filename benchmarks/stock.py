@@ -13,7 +13,7 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -23,7 +23,7 @@ import PIL.Image
 import torch
 import transformers
 from torch import Tensor
-from torchvision.ops import box_convert
+from torchvision.ops import batched_nms, box_convert
 
 from benchmarks.workbench import BOXES, planned
 from gipl.data.records import Image, Images
@@ -76,6 +76,16 @@ class StockOwl:
         found = self.propose(view.pixels(self.prepared(image.path)), image)
         return replace(found, boxes=view.boxes(found.boxes, image.width, image.height))
 
+    def each(self, images: Images, views: Sequence[View] = (UNFLIPPED,)) -> Iterator[list[Candidates]]:
+        return ([self.candidates(image, view) for view in views] for image in images)
+
+    @torch.no_grad()
+    def predict(self, pictures: Sequence[PIL.Image.Image]) -> list[Tensor]:
+        logits, boxes, _ = self(self.processor(list(pictures), return_tensors="pt").pixel_values.to(DEVICE))
+        scores, labels = logits.float().sigmoid().max(dim=-1)
+        kept = (batched_nms(*own, self.plan.nms)[:300] for own in zip(boxes.float(), scores, labels, strict=True))
+        return [own[rows].cpu() for own, rows in zip(boxes, kept, strict=True)]
+
     def detect(self, images: Images) -> Images:
         nms, most = self.plan.config.detector.nms, self.plan.task.max_detections
         found = (self.propose(self.pixels(PIL.Image.open(image.path)), image) for image in images)
@@ -91,7 +101,8 @@ class StockOwl:
 
     def step(self, batch: Sequence[Example], optimizer: torch.optim.Optimizer, clip: float) -> None:
         logits, boxes, _ = self(torch.stack([example.pixels for example in batch]))
-        _descend(torch.stack(list(set_loss(logits, boxes, batch).values())).sum(), optimizer, clip)
+        terms = [term.over(term.count(batch)) for term in set_loss(logits, boxes, batch).values()]
+        _descend(torch.stack(terms).sum(), optimizer, clip)
 
     def train(self, images: Images, recipe: Recipe, steps: int) -> None:
         heads = torch.nn.ModuleList([self.net.class_head, self.net.box_head]).requires_grad_()
@@ -109,19 +120,24 @@ class StockOwl:
 
 
 def _descend(loss: Tensor, optimizer: torch.optim.Optimizer, clip: float) -> None:
-    loss.backward()
+    with torch.autocast(DEVICE, enabled=False):
+        loss.backward()
     torch.nn.utils.clip_grad_norm_([p for group in optimizer.param_groups for p in group["params"]], clip)
     optimizer.step()
     optimizer.zero_grad()
 
 
-def lora_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
+def owl_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
+    """A step of the adapters or, without LoRA, of the heads."""
     from peft import LoraConfig, inject_adapter_in_model
 
     assert plan.final is not None
     model, recipe, lora = StockOwl(plan), plan.final.recipe, plan.config.lora
     layers = r"owlvit\.vision_model\..*\.[qv]_proj|(class|box)_head\.dense\d"
-    inject_adapter_in_model(LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=layers), model.net)
+    if lora.rank:
+        inject_adapter_in_model(LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=layers), model.net)
+    else:
+        torch.nn.ModuleList([model.net.class_head, model.net.box_head]).requires_grad_()
     optimizer = model.optimizer(recipe, (p for p in model.net.parameters() if p.requires_grad))
     labels = torch.zeros(len(BOXES), dtype=torch.long)
     return lambda pictures: model.step(
@@ -129,7 +145,30 @@ def lora_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
     )
 
 
-class StockGroundingDino:
+class StockDetr:
+    def __init__(self, plan: Plan) -> None:
+        folder = fetch(*plan.weights).path
+        self.net = transformers.DetrForObjectDetection.from_pretrained(folder, auxiliary_loss=True).to(DEVICE)
+        self.net.model.backbone.requires_grad_(False)
+        self.processor = transformers.DetrImageProcessor()
+        self.optimizer, self.clip = torch.optim.AdamW(self.net.parameters(), 1e-5), plan.config.detector.clip
+
+    def inputs(self, pictures: Sequence[PIL.Image.Image]) -> Any:
+        return self.processor(list(pictures), return_tensors="pt").to(DEVICE)
+
+    @torch.no_grad()
+    def predict(self, pictures: Sequence[PIL.Image.Image]) -> Tensor:
+        output = self.net.eval()(**self.inputs(pictures))
+        best = output.logits.amax(dim=-1).argsort(descending=True)[:, :300, None]
+        return output.pred_boxes.take_along_dim(best, dim=1).cpu()
+
+    def step(self, pictures: Sequence[PIL.Image.Image]) -> None:
+        boxes = box_convert(BOXES, "xyxy", "cxcywh").to(DEVICE)
+        labels = [{"boxes": boxes, "class_labels": torch.zeros_like(boxes[:, 0], dtype=torch.long)} for _ in pictures]
+        _descend(self.net.train()(**self.inputs(pictures), labels=labels).loss, self.optimizer, self.clip)
+
+
+class StockGroundingDino(StockDetr):
     def __init__(self, plan: Plan) -> None:
         folder, self.text = fetch(*plan.weights).path, ". ".join(plan.setup.model.prompts) + "."
         self.net = transformers.GroundingDinoForObjectDetection.from_pretrained(folder, auxiliary_loss=True).to(DEVICE)
@@ -139,16 +178,6 @@ class StockGroundingDino:
 
     def inputs(self, pictures: Sequence[PIL.Image.Image]) -> Any:
         return self.processor(images=list(pictures), text=[self.text] * len(pictures), return_tensors="pt").to(DEVICE)
-
-    @torch.no_grad()
-    def detect(self, picture: PIL.Image.Image) -> Tensor:
-        output = self.net.eval()(**self.inputs([picture]))
-        return output.pred_boxes[0, output.logits[0].amax(dim=-1).topk(300).indices].cpu()
-
-    def step(self, pictures: Sequence[PIL.Image.Image]) -> None:
-        boxes = box_convert(BOXES, "xyxy", "cxcywh").to(DEVICE)
-        labels = [{"boxes": boxes, "class_labels": torch.zeros_like(boxes[:, 0], dtype=torch.long)} for _ in pictures]
-        _descend(self.net.train()(**self.inputs(pictures), labels=labels).loss, self.optimizer, self.clip)
 
 
 def run(plan: Plan, share: float) -> dict[str, float]:

@@ -173,6 +173,7 @@ train:
   device: auto
   devices: 1
   accumulate: 1
+  workers: auto
   checkpointing: false
   precision: auto
   cache_gb: 4
@@ -209,6 +210,8 @@ hydra:
         gipl train dataset=coco dataset.root=DIR shots=5   a few-shot draw from it
         gipl train -m branch=finetune,pseudo seed=0,1,2    one run per combination
         gipl train -m ... hydra/launcher=slurm             the same, on a cluster
+        gipl train -m ... hydra/launcher=local             the same, with one run on each GPU
+        gipl train -m ... hydra/sweeper=optuna             a search for the best validation score
         gipl train +multirun=thresholds                    a study from multirun/
         gipl train --config-dir DIR threshold=NAME         your own YAML files and classes
         gipl train ... dry_run=true                        check and plan, but train nothing

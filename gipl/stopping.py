@@ -2,7 +2,7 @@
 
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,9 @@ class Stopped(BaseException):
         super().__init__(f"It was stopped by {signal.Signals(number).name}.")
         self.number = number
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return Stopped, (self.number,)
+
 
 def set_handler(number: int, handler: Any) -> None:
     """Set a signal handler, unless this is not the main thread or a program that embeds Python has set its own."""
@@ -23,8 +26,8 @@ def set_handler(number: int, handler: Any) -> None:
 
 
 @contextmanager
-def keeping_handlers() -> Iterator[None]:
-    before = {number: signal.getsignal(number) for number in STOPS}
+def keeping_handlers(numbers: Sequence[int] = STOPS) -> Iterator[None]:
+    before = {number: signal.getsignal(number) for number in numbers}
     try:
         yield
     finally:

@@ -2,6 +2,7 @@ import gc
 import itertools
 import json
 import os
+import shutil
 from functools import cache
 from pathlib import Path
 
@@ -111,6 +112,12 @@ def option(request):
 @pytest.fixture
 def data(tmp_path):
     return tiny.write_dataset(tmp_path / "shapes")
+
+
+@pytest.fixture
+def own_classes(tmp_path):
+    """Puts that module into the working folder."""
+    shutil.copy(Path(__file__).with_name("own_classes.py"), tmp_path)
 
 
 @pytest.fixture

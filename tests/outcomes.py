@@ -1,5 +1,6 @@
 """What runs leave behind, in a form that can be compared."""
 
+import csv
 from pathlib import Path
 
 import tiny
@@ -9,6 +10,10 @@ OUTCOME = ("model/changes.safetensors", "predictions.json")
 
 def outcome(run, names=OUTCOME):
     return [(run / name).read_bytes() for name in names]
+
+
+def rows_of(path):
+    return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
 def results(output="outputs"):

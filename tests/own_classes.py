@@ -1,6 +1,8 @@
 """A user's detector, generator, labeller and callbacks. The tests copy this file into a --config-dir."""
 
+import os
 import signal
+import time
 from pathlib import Path
 
 import PIL.ImageOps
@@ -63,6 +65,32 @@ class Note(Callback):
         if (stop := Path("stop")).exists() and trainer.global_step == 2:
             stop.unlink()
             signal.raise_signal(signal.SIGTERM)
+
+
+class Gradients(Callback):
+    """Saves each step's gradient in every rank. While there is a file `stop`, it stops the run in its fifth step."""
+
+    def on_before_optimizer_step(self, trainer, module, optimizer):
+        prefix = f"gradient-{trainer.world_size}-{trainer.global_rank}"
+        number = len(list(Path().glob(f"{prefix}-*")))
+        torch.save([p.grad for p in module.parameters() if p.requires_grad], f"{prefix}-{number:02}")
+        if number == 4 and trainer.is_global_zero and (stop := Path("stop")).exists():
+            stop.unlink()
+            os.kill(os.getppid(), signal.SIGTERM)  # the launcher, which passes it on
+            time.sleep(1)
+
+
+class Slow(Callback):
+    """Holds up the rounds for as long as there is a file `slow`."""
+
+    def on_train_batch_end(self, trainer, *_):
+        time.sleep(0.5 * (trainer.max_epochs > 1 and Path("slow").exists()))
+
+
+class Dying(Callback):
+    def on_train_start(self, trainer, module):
+        if module.recipe.learning_rates["head"] == 0.5:
+            os._exit(9)
 
 
 class Impatient(Callback):

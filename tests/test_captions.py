@@ -76,7 +76,8 @@ def test_the_targets_are_right_when_the_captions_of_a_batch_differ():
     [first], [second] = captions(["sea urchin", "turtle"]), captions(["red", "blue square", "sea turtle"])
     logits = [torch.zeros(2, len(caption.ids), requires_grad=True) for caption in (first, second)]
     batch = [example(0), Example(PIXELS, BOXES[1:], torch.tensor([2]), torch.zeros(0, 4))]
-    loss = set_loss(logits, [BOXES, BOXES], batch, [first.owned, second.owned])["class"]
+    passes = zip(logits, batch, (first, second), strict=True)
+    loss = sum(set_loss(own[None], BOXES[None], [one], text.owned)["class"].sums for own, one, text in passes) / 2
     loss.backward()
     assert [(own.grad < 0).nonzero().tolist() for own in logits] == [[[0, 1], [0, 2]], [[1, 6], [1, 7]]]
     targets = (torch.arange(2 * 7 + 2 * 10) < 4).float()
@@ -88,7 +89,7 @@ def test_the_matcher_reads_the_class_and_not_the_position_of_a_token():
     logits = torch.zeros(2, len(caption.ids))
     logits[0, 1:3], logits[1, 4] = 3, 3  # two predictions of one box, of which the second says turtle
     logits.requires_grad_()
-    set_loss([logits], [BOXES[[0, 0]]], [example(1)], [caption.owned])["class"].backward()
+    set_loss(logits[None], BOXES[[0, 0]][None], [example(1)], caption.owned)["class"].sums.backward()
     assert (logits.grad < 0).nonzero().tolist() == [[1, 4]]
 
 
@@ -109,7 +110,7 @@ def test_its_boxes_and_token_scores_are_those_of_transformers(tmp_path, kind, sh
     with torch.no_grad():
         stock, found = (
             kind.from_pretrained(tmp_path)(normalize(PIXELS[None] / 255, MEAN, STD), **ids),
-            on_the_cpu(model).propose(PIXELS),
+            on_the_cpu(model).propose([PIXELS])[0],
         )
     torch.testing.assert_close(found.boxes, box_convert(stock.pred_boxes[0], "cxcywh", "xyxy"))
     torch.testing.assert_close(found.scores[:, 3], stock.logits[0, :, 8:10].sigmoid().mean(dim=1))
@@ -149,7 +150,7 @@ def test_its_outputs_are_the_pinned_ones(tmp_path, kind):
         tiny_models.save_grounding_dino(tmp_path / "drawn", getattr(transformers, kind)), tmp_path / "pinned"
     )
     with torch.no_grad():
-        found = on_the_cpu(GroundingDino(spec(NAMES, NAMES), fetch(str(folder))).eval()).propose(PIXELS)
+        found = on_the_cpu(GroundingDino(spec(NAMES, NAMES), fetch(str(folder))).eval()).propose([PIXELS])[0]
     means = torch.cat([found.scores.mean(dim=0), found.boxes.mean(dim=0)])
     torch.testing.assert_close(means, torch.tensor(PINNED[kind]), atol=1e-4, rtol=0)
 
@@ -165,7 +166,7 @@ def test_mixed_precision_leaves_the_boxes_in_float32(build):
     model = build("grounding_dino")[0].detector
     seen = []
     model.net.decoder.register_forward_pre_hook(lambda _, __, named: seen.append(named), with_kwargs=True)
-    on_the_cpu(model).propose(PIXELS)
+    on_the_cpu(model).propose([PIXELS])[0]
     assert {seen[0][name].dtype for name in ("reference_points", "valid_ratios")} == {torch.float32}
 
 
@@ -179,7 +180,7 @@ def test_each_caption_of_a_split_list_scores_and_teaches_its_own_classes(tmp_pat
 
     whole, first, second = model(NAMES), model(NAMES[:3]), model(NAMES[3:])
     assert [caption.classes for caption in whole.captions] == [slice(0, 3), slice(3, 5)]
-    found = [on_the_cpu(one).candidates(PIXELS, 96, 64) for one in (whole, first, second)]
+    found = [on_the_cpu(one).candidates([PIXELS], [(96, 64)])[0] for one in (whole, first, second)]
     torch.testing.assert_close(found[0].scores, torch.block_diag(found[1].scores, found[2].scores))
     assert {box.label for box in found[0].detections(0.5, 9999)} == set(range(5))
     torch.testing.assert_close(

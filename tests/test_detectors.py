@@ -11,6 +11,7 @@ import tiny
 import tiny_models
 import torch
 import transformers
+from tiny import example
 from torchvision.ops import box_convert
 from torchvision.transforms.v2.functional import normalize
 
@@ -23,7 +24,6 @@ from gipl.hub.weights import config_folder
 from gipl.inference.adapters import add_adapters
 from gipl.inference.views import Predictor, View
 from gipl.nn.sizes import MEAN, STD
-from gipl.nn.tensors import Example
 from gipl.training.module import DetectorModule
 
 # DiffusionDet pools only boxes of over 112 pixels from these.
@@ -34,14 +34,6 @@ FOR_LARGE_BOXES = r"pyramid\.layer_blocks\.[123]"
 def detector(request):
     """One of each architecture, where a variant has nothing of its own to test."""
     return request.param
-
-
-def example(model, objects):
-    width, height = model.detector.input_size(120, 90)
-    rng = torch.Generator().manual_seed(objects)
-    corners = torch.rand(objects, 2, generator=rng) * 0.7
-    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=rng)
-    return Example(pixels, torch.cat([corners, corners + 0.2], 1), torch.arange(objects) % 2, torch.zeros(0, 4))
 
 
 def weights(model):
@@ -67,7 +59,7 @@ def test_candidates_are_in_original_pixels_and_leave_the_mode_alone(build, optio
     model, _ = build(option)
     pixels = example(model, 0).pixels
     model.detector.train()
-    small, large = model.candidates(pixels, 120, 90), model.candidates(pixels, 1200, 180)
+    small, large = model.candidates([pixels], [(120, 90)])[0], model.candidates([pixels], [(1200, 180)])[0]
     assert model.detector.training
     assert small.scores.shape == (len(small.boxes), 2)
     assert 0 < len(small.boxes) == len(small.embeddings)
@@ -104,12 +96,12 @@ def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, tra
     trained, _ = build(detector, saved=train("branch=finetune", "detector.freeze=[]", detector=detector) / "model")
     monkeypatch.setattr(type(model.detector), "encode", lambda _, pixels: calls.append(pixels) or pixels)
     for view in (View(), View(horizontal=True), View()):
-        assert model.features(view.pixels(pixels), recurs=True)[0].equal(view.pixels(pixels) / 255)
+        assert model.features([view.pixels(pixels)], recurs=True)[0][0].equal(view.pixels(pixels) / 255)
     assert len(calls) == 2
 
     add_adapters(model.detector, Adapters(rank=2, alpha=2, parts=("backbone",)))
     for changed in (trained, model):
-        changed.features(pixels)
+        changed.features([pixels], recurs=True)
     assert len(calls) == 4
 
 
@@ -177,7 +169,7 @@ def test_an_adapter_without_a_gradient_is_an_error(tiny_run, refusal, monkeypatc
 def test_an_image_of_any_shape_gets_the_same_boxes_every_time(build, option, shape):
     model, _ = build(option)
     pixels = model.resize(PIL.Image.effect_noise(shape, 50).convert("RGB"))
-    first, second = (model.candidates(pixels, 10 * shape[0], 10 * shape[1]) for _ in range(2))
+    first, second = (model.candidates([pixels], [(10 * shape[0], 10 * shape[1])])[0] for _ in range(2))
     assert first.boxes.equal(second.boxes)
     assert first.scores.equal(second.scores)
 
@@ -202,7 +194,7 @@ def test_weights_that_are_not_finite_are_reported_and_crash_nothing(build, detec
         if group == "head":
             parameter.data.fill_(torch.nan)
     with pytest.raises(UserError, match="diverged"):
-        model.candidates(example(model, 0).pixels, 120, 90)
+        model.candidates([example(model, 0).pixels], [(120, 90)])[0]
 
 
 def test_a_round_trains_on_pseudo_boxes_and_its_saved_model_predicts_the_same(train, data, option):
@@ -256,13 +248,13 @@ def test_a_frozen_tower_has_no_dropout(build, detector):
 def test_the_limit_that_a_dry_run_states_is_the_detectors_own(build, option):
     model, planned = build(option)
     limit = max_objects(config_folder(planned.config.detector.weights), model.detector.spec)
-    assert limit == (None if "glip" in option else len(model.propose(example(model, 0).pixels).boxes))
+    assert limit == (None if "glip" in option else len(model.propose([example(model, 0).pixels])[0].boxes))
 
 
 def test_a_mirrored_view_is_mapped_back_onto_the_image(build, detector):
     model, planned = build(detector)
     image, predictor, view = planned.task.scored.images[0], Predictor(model), View(horizontal=True)
-    raw = model.candidates(predictor.pixels(image, view), image.width, image.height)
+    raw = model.candidates([predictor.pixels(image, view)], [(image.width, image.height)])[0]
     torch.testing.assert_close(predictor.candidates(image, view).boxes[:, 0], image.width - raw.boxes[:, 2])
 
 
@@ -273,7 +265,10 @@ def test_owlv2_undoes_its_padding(build, tiny_weights):
     processor = transformers.Owlv2ImageProcessor(size={"height": 64, "width": 64})
     stock = transformers.Owlv2ForObjectDetection.from_pretrained(tiny_weights("owlv2"))
     with torch.no_grad():
-        output, found = stock(**processor(pixels, return_tensors="pt"), **model.detector.tokens), model.propose(pixels)
+        output, found = (
+            stock(**processor(pixels, return_tensors="pt"), **model.detector.tokens),
+            model.propose([pixels])[0],
+        )
     in_pixels = box_convert(output.pred_boxes[0], "cxcywh", "xyxy") * 400  # of the square that the image is padded to
     torch.testing.assert_close(found.boxes * torch.tensor([400, 200, 400, 200]), in_pixels, atol=1e-2, rtol=0)
     torch.testing.assert_close(found.scores, output.logits[0].sigmoid(), atol=1e-4, rtol=0)

@@ -11,10 +11,11 @@ from torchvision.ops import box_convert, roi_align
 
 from gipl.detectors.diffusiondet.detector import FromImageNet
 from gipl.detectors.diffusiondet.diffusion import noisy_boxes
-from gipl.detectors.diffusiondet.head import Pyramid, level_of
-from gipl.detectors.diffusiondet.matching import match
+from gipl.detectors.diffusiondet.head import Pyramid, SampledPyramid, level_of
+from gipl.detectors.diffusiondet.matching import DynamicMatcher
 from gipl.detectors.diffusiondet.network import Network, Size
 from gipl.hub.weights import fetch
+from gipl.nn.tensors import Example
 
 
 def random_boxes(count, rng):
@@ -25,7 +26,8 @@ def random_boxes(count, rng):
 def test_no_object_is_lost_while_a_prediction_is_free(predictions, objects, seed):
     rng = torch.Generator().manual_seed(seed)
     costs, labels = torch.randn(predictions, 3, generator=rng), torch.randint(3, (objects,), generator=rng)
-    rows, columns = match(costs, random_boxes(predictions, rng), random_boxes(objects, rng), labels)
+    boxes, example = random_boxes(predictions, rng), Example(None, random_boxes(objects, rng), labels, None)
+    _, _, rows, columns = DynamicMatcher()(costs[None, None], boxes[None, None], [example])
     assert len(set(rows.tolist())) == len(rows)
     assert set(columns.tolist()) == set(range(objects)) or len(rows) == predictions
     assert noisy_boxes(random_boxes(objects, rng), predictions)[0].shape == (predictions, 4)
@@ -63,7 +65,7 @@ def test_a_batch_is_sampled_in_several_steps_as_each_image_would_be(build):
 def test_the_last_step_is_pooled_unless_the_original_is_asked_for(build):
     pixels = torch.zeros(3, 64, 64, dtype=torch.uint8)
     ours, original = (
-        build("diffusiondet", "detector.sampling_steps=3", *more)[0].propose(pixels)
+        build("diffusiondet", "detector.sampling_steps=3", *more)[0].propose([pixels])[0]
         for more in ([], ["detector.pool_last_step=false"])
     )
     assert (ours.reported.sum(), original.reported.sum()) == (60, 40)
@@ -103,4 +105,5 @@ def test_pooling_is_torchvisions_aligned_roi_align(seed):
         for image in range(2)
         for box, level in zip(boxes[image], level_of(boxes[image]), strict=True)
     ]
-    torch.testing.assert_close(Pyramid(maps).pool(boxes), torch.stack(expected), atol=1e-3, rtol=0)
+    for kind in (Pyramid, SampledPyramid):
+        torch.testing.assert_close(kind(maps).pool(boxes), torch.stack(expected), atol=1e-3, rtol=0)

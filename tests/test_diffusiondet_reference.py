@@ -5,14 +5,15 @@ import torch
 from reference import Arrays, columns, extent_of, on_the_cpu, pixels_of, save_weights, spec, watch
 from torchvision.ops import box_iou
 
-from gipl.detectors.diffusiondet.detector import DiffusionDet, stage_loss
+from gipl.detectors.diffusiondet.detector import DiffusionDet
 from gipl.detectors.diffusiondet.diffusion import SIGNAL, sample
 from gipl.detectors.diffusiondet.head import Pyramid, level_of
-from gipl.detectors.diffusiondet.matching import match, matching_cost
+from gipl.detectors.diffusiondet.matching import DynamicMatcher
 from gipl.detectors.diffusiondet.network import OFFICIAL
 from gipl.hub.limits import pooled_steps
 from gipl.hub.weights import fetch
-from gipl.nn.set_loss import class_cost
+from gipl.nn.matching import class_cost
+from gipl.nn.set_loss import set_loss
 from gipl.nn.tensors import Example
 
 pytestmark = pytest.mark.full_size
@@ -91,7 +92,7 @@ def check_sampling(model, pixels, arrays, steps, monkeypatch):
     model.sampling_steps, model.pooled_steps = steps, pooled_steps(steps, pool_last_step=False)
     with monkeypatch.context() as patch:
         patch.setattr(torch, "randn", replaying(noise))
-        boxes, scores, labels = columns(on_the_cpu(model).candidates(pixels, 330, 250).detections(0.5, 300))
+        boxes, scores, labels = columns(on_the_cpu(model).candidates([pixels], [(330, 250)])[0].detections(0.5, 300))
     # Two scores are within rounding of each other, so rows are paired by class and box.
     alike = box_iou(arrays[f"{name}_boxes"], boxes) * (arrays[f"{name}_labels"][:, None] == labels)
     order = alike.argmax(dim=1)
@@ -111,11 +112,12 @@ def train_on(model, batch, times, noise):
         total = sum(on_the_cpu(model).losses(batch).values())
     [((_, _, noisy, _), stages)] = seen
     owners = torch.full((6, len(batch), 40), -1)
-    for number, stage in enumerate(stages):
-        for index, example in enumerate(batch):
-            rows, objects = match(class_cost(stage.logits[index]), stage.boxes[index], example.boxes, example.labels)
-            owners[number, index, rows] = objects
-    terms = torch.stack([torch.stack([*stage_loss(stage.logits, stage.boxes, batch).values()]) for stage in stages])
+    logits, boxes = torch.stack([one.logits for one in stages]), torch.stack([one.boxes for one in stages])
+    *places, objects = DynamicMatcher()(class_cost(logits.detach()), boxes.detach(), batch)
+    owners[tuple(places)] = objects - torch.tensor([0, *(len(one.labels) for one in batch)]).cumsum(0)[places[1]]
+    terms = torch.stack(
+        [one.sums / one.counts for one in set_loss(logits, boxes, batch, None, DynamicMatcher()).values()]
+    ).T
     torch.testing.assert_close(total, terms.sum())
     return total, noisy, stages, owners, terms
 
@@ -134,7 +136,7 @@ def check_one_image(model, pixels, arrays):
     arrays.check("train_logits", torch.cat([stage.logits for stage in stages]), 1e-3)
     arrays.check("train_boxes", torch.cat([stage.boxes for stage in stages]) * size, 1e-2)
     last = stages[-1]
-    arrays.check("train_cost", matching_cost(class_cost(last.logits[0]), last.boxes[0], one.boxes, one.labels), 1e-3)
+    arrays.check("train_cost", DynamicMatcher().cost(class_cost(last.logits[0]), last.boxes[0], one), 1e-3)
     arrays.check("train_matches", owners[:, 0])
     arrays.check("train_losses", terms, relative=1e-4)
     total.backward()

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-import tiny
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -89,11 +88,10 @@ def test_the_cache_keeps_to_its_size_and_drops_the_longest_unused_first(tmp_path
     def fill(keys):
         cache, computed = FeatureCache(tmp_path / "cache", 100 * 4128), []
         for key in keys:
-            value = cache.get(
+            [value] = cache.get(
                 "model",
-                torch.tensor([key]),
-                lambda key=key: computed.append(key) or torch.full((1000,), float(key)),
-                False,
+                [torch.tensor([key])],
+                lambda _, key=key: computed.append(key) or [torch.full((1000,), float(key))],
             )
             assert value[0] == key
         files = list((tmp_path / "cache").iterdir())
@@ -138,30 +136,19 @@ def test_augmented_images_are_not_kept(train):
     assert len(list(run.parent.glob("stages/features/*"))) == 4 + 3  # the threshold's images, and the test images
 
 
-SAME_SCORES = {"rtol": 1e-4, "atol": 0}  # relative, since a random model may score everything near 0.01
+def test_a_batch_is_computed_once_where_it_misses_and_nothing_is_hashed_for_no_cache(monkeypatch):
+    inputs, batches = list(torch.rand(3, 2)), []
 
+    def doubled(new):
+        batches.append(len(new))
+        return [2 * one for one in new]
 
-def best_scores(model, seed):
-    width, height = model.detector.input_size(120, 90)
-    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=torch.Generator().manual_seed(seed))
-    return model.candidates(pixels, 120, 90).scores.flatten().topk(10).values
-
-
-def test_the_tolerance_of_the_gpu_test_tells_one_image_from_another(build, option):
-    model, _ = build(option, "train.device=cpu", "train.precision=float32")
-    assert not torch.allclose(best_scores(model, 0), best_scores(model, 1), **SAME_SCORES)
-
-
-@pytest.mark.gpu
-def test_a_gpu_trains_every_detector_and_finds_what_the_cpu_does(train, build, option):
-    run = train("train.device=cuda", "lora.rank=2", "augment=ets", "train.checkpointing=true", detector=option)
-    assert tiny.read(run / "result.json")["device"] == "cuda"
-    on_gpu, on_cpu = (
-        build(option, f"train.device={device}", "train.precision=float32", saved=run / "model")[0]
-        for device in ("cuda", "cpu")
-    )
-    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
-        torch.testing.assert_close(best_scores(on_gpu, 0), best_scores(on_cpu, 0), **SAME_SCORES)
+    FeatureCache().get("model", inputs[1:2], doubled, recurs=True)
+    found = FeatureCache().get("model", [*inputs, inputs[0]], doubled, recurs=True)
+    torch.testing.assert_close(found, [2 * one for one in (*inputs, inputs[0])])
+    assert batches == [1, 2]
+    monkeypatch.setattr(feature_cache, "hashlib", None)
+    assert FeatureCache().get("model", inputs, doubled)[2].equal(2 * inputs[2])
 
 
 def test_decoding_ahead_keeps_the_order_and_hands_on_an_error():

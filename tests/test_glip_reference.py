@@ -66,7 +66,7 @@ def check_layers(model, pixels, arrays):
     tower = {"fusion_first": net.tower[0].fusion, "block_first": net.tower[0], "block_last": net.tower[-1]}
     others = {"swin": net.swin, "c2": net.swin.swin.encoder.layers[0].downsample, "fpn": net.pyramid, "net": net}
     seen = {name: watch(layer, []) for name, layer in {**tower, **others}.items()}
-    found = on_the_cpu(model).candidates(pixels, 400, 270)
+    found = on_the_cpu(model).candidates([pixels], [(400, 270)])[0]
 
     [((entered,), swin)], [((stage, shape), _)], [(_, maps)] = seen["swin"], seen["c2"], seen["fpn"]
     arrays.check("input", entered[0, :, ::7, ::7], 1e-5)

@@ -51,7 +51,7 @@ def test_the_rounds_learn_from_the_pool_but_never_from_its_hidden_boxes(train, d
     step, seen = DetectorModule.training_step, set()
 
     def noting(self, batch):
-        seen.update(example.pixels.numpy().tobytes() for example in batch)
+        seen.update(example.pixels.numpy().tobytes() for example in batch.examples)
         return step(self, batch)
 
     monkeypatch.setattr(DetectorModule, "training_step", noting)

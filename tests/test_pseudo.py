@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 from gipl.config.method import Calibration
 from gipl.data.records import Box, Image
 from gipl.inference.views import View
-from gipl.nn.set_loss import class_loss
+from gipl.nn.set_loss import set_loss
 from gipl.nn.tensors import Candidates, Example, corners_of
 from gipl.pseudo.base import Round
 from gipl.pseudo.labellers import Calibrated, FixedThreshold
@@ -69,8 +69,8 @@ class Sees:
     def __init__(self, found):
         self.found = found
 
-    def candidates(self, image, view):
-        return self.found
+    def each(self, images, views):
+        return ([self.found] * len(views) for _ in images)
 
 
 def label(found, memory, shots=5):
@@ -122,7 +122,8 @@ def test_a_later_round_prefers_what_the_first_doubted_to_what_it_ruled_out():
 def test_the_best_share_of_the_predictions_is_not_taught_as_background():
     logits, boxes = torch.arange(8.0)[:, None].requires_grad_(), torch.tensor([[0.1, 0.1, 0.2, 0.2]] * 8)
     example = Example(torch.empty(0), boxes[:1], torch.tensor([0]), boxes[:0], ignore_top=0.5)
-    class_loss(logits, boxes, torch.tensor([5]), torch.ones(1, 1), example).backward()
+    boxes = boxes + 0.5 * (torch.arange(8) != 5)[:, None]  # so that the object is matched to the sixth
+    set_loss(logits[None], boxes[None], [example])["class"].sums.backward()
     assert logits.grad.sign()[:, 0].tolist() == [1, 1, 1, 1, 0, -1, 0, 0]
 
 
@@ -134,7 +135,13 @@ def steps(monkeypatch):
     def spy(self, batch):
         rate = min(group["lr"] for group in self.trainer.optimizers[0].param_groups)
         seen.append(
-            {"trainer": self.trainer, "epoch": self.current_epoch, "rate": rate, "batch": batch, "mode": self.training}
+            {
+                "trainer": self.trainer,
+                "epoch": self.current_epoch,
+                "rate": rate,
+                "batch": batch.examples,
+                "mode": self.training,
+            }
         )
         return step(self, batch)
 

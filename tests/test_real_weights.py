@@ -40,7 +40,7 @@ def test_owlvit_computes_what_transformers_does(config):
     mean, spread = (torch.tensor(values)[:, None, None] for values in (OPENAI_CLIP_MEAN, OPENAI_CLIP_STD))
     assert ((pixels / 255 - mean) / spread - inputs["pixel_values"]).abs().mean() < 0.005  # two bicubic resizers
     expected = stock(**{**inputs, "pixel_values": ((pixels / 255 - mean) / spread)[None]})
-    found = model.propose(pixels)
+    found = model.propose([pixels])[0]
     torch.testing.assert_close(found.scores, expected.logits[0].sigmoid(), atol=1e-4, rtol=0)
     torch.testing.assert_close(found.boxes, box_convert(expected.pred_boxes[0], "cxcywh", "xyxy"), atol=1e-4, rtol=0)
 
@@ -52,9 +52,9 @@ def test_detr_computes_the_boxes_that_transformers_does(config):
     mean, spread = (torch.tensor(values)[:, None, None] for values in (IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD))
     expected = DetrForObjectDetection.from_pretrained(model.detector.base.path)(((pixels / 255 - mean) / spread)[None])
     boxes = box_convert(expected.pred_boxes[0], "cxcywh", "xyxy")
-    torch.testing.assert_close(model.propose(pixels).boxes, boxes, atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.propose([pixels])[0].boxes, boxes, atol=1e-4, rtol=0)
     assert (
-        len(model.detector.family.run(model.detector, model.features(pixels)).states) == 6
+        len(model.detector.family.run(model.detector, model.features([pixels])).states) == 6
     )  # a loss on each decoder layer
 
 

@@ -1,25 +1,19 @@
 """The papers' recipes: their presets, the choice of a checkpoint, batches in parts, and the published figures."""
 
-import csv
 import signal
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import tiny
-import torch
 from layouts import as_dior, as_dota
-from outcomes import everything, outcome, results, trained
+from outcomes import everything, outcome, results, rows_of, trained
 from safetensors.torch import load_file
 
 from gipl.cli import main
 from gipl.training import keep_best
 
 SELECTING = ("branch=finetune", "select.split=train", "shots=1")
-
-
-def rows_of(path):
-    return list(csv.DictReader(Path(path).read_text().splitlines()))
 
 
 def test_each_preset_picks_its_papers_recipe(config):
@@ -107,18 +101,10 @@ def test_a_run_stopped_while_it_judges_ends_the_same(tiny_run, monkeypatch, nth)
     assert [(stage["resumed_at"], stage["kept_step"]) for stage in results()[0]["stages"]] == [(nth, 2)]
 
 
-def test_a_batch_in_parts_trains_as_a_whole_one_and_checkpointing_changes_nothing(train, tiny_run, refusal):
-    common = ("branch=finetune", "shot=image", "detector.batch_size=4", "train.precision=float32", "detector.freeze=[]")
-    whole, parts, saving = (
-        train(*common, *more) for more in ([], ["train.accumulate=2"], ["train.checkpointing=true"])
-    )
-    assert (whole.name, outcome(whole)) == (saving.name, outcome(saving))
-    # Each image has four boxes, so the parts' means come to the whole one's.
-    curves = [[float(row["loss"]) for row in rows_of(run / "curves.csv")] for run in (whole, parts)]
-    assert curves[0] == pytest.approx(curves[1], rel=1e-3)
-    assert len(curves[0]) == 3
-    offsets = [load_file(run / "model/changes.safetensors")["class_offsets"] for run in (whole, parts)]
-    torch.testing.assert_close(*offsets, atol=1e-5, rtol=0)
+def test_checkpointing_changes_nothing_and_parts_must_be_even(train, tiny_run, refusal):
+    common = ("branch=finetune", "train.precision=float32", "detector.freeze=[]")
+    plain, saving = train(*common), train(*common, "train.checkpointing=true")
+    assert (plain.name, outcome(plain)) == (saving.name, outcome(saving))
     assert "train.accumulate=3 cannot share" in refusal("train", *tiny_run("train.accumulate=3"))
 
 

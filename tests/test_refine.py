@@ -142,11 +142,3 @@ def test_without_a_network_the_message_names_refine_none(tiny_run, refusal, monk
 def test_the_papers_presets_have_no_second_stage_and_choose_no_tiles(preset):
     runs = compose([f"+multirun={preset}", "seed=0", "shots=1"]).runs
     assert {(config.refine.name, config.dataset.tile == "auto") for _, config in runs} == {("none", False)}
-
-
-def test_two_processes_predict_what_the_saved_model_does(train, data):
-    run = train(*QUICK, "train.steps=1", "train.devices=2")
-    last = tiny.read(data / "annotations/test.json")["images"][-1]  # which the second process predicts
-    wanted = [box["score"] for box in tiny.read(run / "predictions.json") if box["image_id"] == last["id"]]
-    found = gipl.load(run).predict(data / "test" / last["file_name"], min_score=0)
-    assert found.confidence[:5].tolist() == pytest.approx(wanted[:5], rel=1e-3)

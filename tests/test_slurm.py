@@ -12,11 +12,13 @@ import tiny
 from outcomes import everything, leftovers, results, trained
 
 from gipl.cli import main
+from gipl.config.compose import compose
 from gipl.config.paths import HOME
 from gipl.execution.generation import prepare_generators
 
 GIPL = [sys.executable, "-m", "gipl"]
-SLURM = ["hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1", "hydra.launcher.mem_gb=2"]
+WITH_A_GPU = ["hydra/launcher=slurm", "hydra.launcher.cpus_per_task=1"]  # the test cluster's GPUs are not real
+SLURM = [*WITH_A_GPU, "hydra.launcher.gpus_per_node=0"]
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 
 
@@ -36,12 +38,16 @@ class Cluster:
 
 
 @pytest.fixture
-def cluster(shared, need):
+def cluster(shared, need, request):
     need(shutil.which("slurmctld") and os.geteuid() == 0, "root, and the SLURM packages that .ci/run installs")
     scripts = shared.parent / "slurm"
     with tempfile.TemporaryDirectory() as folder:  # a short path, for its sockets
         try:
-            subprocess.run(["bash", scripts / "up.sh", folder], check=True)
+            subprocess.run(
+                ["bash", scripts / "up.sh", folder],
+                check=True,
+                env=os.environ | {"CPUS": str(getattr(request, "param", 2))},
+            )
             yield Cluster(Path(folder))
         finally:
             subprocess.run(["bash", scripts / "down.sh", folder], check=True)
@@ -55,20 +61,23 @@ def wait_for(condition):
     return found
 
 
-def in_round(seed):
-    """The id of this seed's job, once it is training on pseudo-labels."""
+def at_work(seed, phase="Training round"):
+    """The id of this seed's job, once it is in this phase."""
     for path in Path().glob(f"*/*seed{seed}_*/status.json"):
-        if (status := tiny.read(path)).get("progress", "").startswith("Training round"):
+        if (status := tiny.read(path)).get("progress", "").startswith(phase):
             return status["job"]["id"]
     return None
 
 
 def test_a_timed_out_and_a_preempted_job_resume_in_their_rounds(cluster, tiny_run):
-    sweep, output = ["train", "-m", *tiny_run("seed=0,1", "train.steps=100", "branch.rounds=8")], "my $(study) é"
+    sweep, output = (
+        ["train", "-m", *tiny_run("seed=0,1", "train.steps=100", "branch.rounds=8", "train.workers=1")],
+        "my $(study) é",
+    )
     with cluster.start(*GIPL, *sweep, *SLURM, f"output_dir={output}") as terminal:
         wait_for(lambda: len(list(Path(output).glob("*/run.log"))) == 2)
         assert "2 runs: 2 running" in cluster.run(*GIPL, "status", output)
-        timed_out, preempted = wait_for(lambda: all(jobs := [in_round(0), in_round(1)]) and jobs)
+        timed_out, preempted = wait_for(lambda: all(jobs := [at_work(0), at_work(1)]) and jobs)
         os.killpg(terminal.pid, signal.SIGHUP)  # the user closes it
     cluster.run("scancel", "--signal=USR2", timed_out)
     wait_for(lambda: cluster.run("squeue", "-h", "-j", timed_out, "-o", "%T").strip() != "RUNNING")
@@ -88,17 +97,57 @@ def test_a_timed_out_and_a_preempted_job_resume_in_their_rounds(cluster, tiny_ru
     assert leftovers(output) == []
 
 
-def test_six_results_come_from_two_fine_tunes_and_no_job_waits(cluster, tiny_run):
-    sweep = tiny_run("branch=finetune", "shots=1,5", "lora.rank=0,4,8")
-    limits = ["hydra.launcher.partition=debug", "hydra.launcher.array_parallelism=2", "hydra.launcher.timeout_min=7"]
-    said = cluster.run(*GIPL, "train", "-m", *sweep, *SLURM, *limits, "hydra.launcher.account=lab")
-    assert "Submitted 2 runs as job 1." in said
-    assert "Submitted 4 runs as job " in said
-    assert (len(results()), len(trained("outputs", "finetune"))) == (6, 2)
+@pytest.mark.parametrize("cluster", [3], indirect=True, ids=["with a core for salloc"])
+@pytest.mark.parametrize("ranks", ["0,4,8", pytest.param("0,1,2,3,4,8", marks=pytest.mark.slow)])
+def test_a_sweep_from_inside_salloc_keeps_to_a_strict_site_and_no_job_waits(cluster, tiny_run, ranks):
+    with cluster.inside.with_name("slurm.conf").open("a") as conf:
+        conf.write("MaxArraySize=3\n")
+    cluster.run("scontrol", "reconfigure")
+    count, is_long = 2 * len(ranks.split(",")), len(ranks) > 5
+    steps = ["train.steps=300", "train.workers=2"] if is_long else []
+    sweep = tiny_run("branch=finetune", "shots=1,5", f"lora.rank={ranks}", *steps)
+    site = ["mem_per_cpu=2G", f"max_queued={count}", "partition=debug", "timeout_min=7", "account=lab"]
+    flags = [f"+hydra.launcher.additional_parameters.{flag}" for flag in ("exclusive=false", "no_kill=true")]
+    command = [*GIPL, "train", "-m", *sweep, *SLURM, *(f"hydra.launcher.{setting}" for setting in site), *flags]
+    with cluster.start("salloc", "--mem=1G", "srun", *command) as terminal:
+        if is_long:
+            cluster.run("scancel", "--signal=USR2", wait_for(lambda: at_work("*", "Training LoRA")))
+        said = terminal.communicate(timeout=600)[0]
+    assert terminal.returncode == 0, said
+    assert all(words in said for words in ("Submitted 2 runs as job 2.", "Submitted 3 runs", "no room yet for 1 run"))
+    assert (len(results()), len(trained("outputs", "finetune"))) == (count, 2)
+    assert sum(stage["resumed_at"] > 0 for result in results() for stage in result["stages"]) == is_long
     assert not any("Waiting" in path.read_text() for path in Path("outputs").glob("*/run.log"))
-    job = cluster.run("scontrol", "show", "job", "1_0")
-    wanted = ("Partition=debug", "Account=lab", "TimeLimit=00:07:00", "Throttle=2", "MinMemoryNode=2G", "gpu:1")
+    job = cluster.run("scontrol", "show", "job", "2_0")
+    wanted = ("Partition=debug", "Account=lab", "TimeLimit=00:07:00", "Throttle=2", "MinMemoryCPU=2G")
     assert [words for words in wanted if words not in job] == []
+    script = Path("outputs/slurm/2_submission.sh").read_text()
+    assert ("--exclusive" in script, "--no-kill\n" in script) == (False, True)
+
+
+def test_a_job_that_asked_for_a_gpu_and_has_none_fails_at_once(cluster, tiny_run):
+    said = cluster.run(*GIPL, "train", *tiny_run(), *WITH_A_GPU, code=1)
+    assert "asked SLURM for a GPU, but cannot use one" in said
+    assert list(Path("outputs").glob("*/run.log")) == []
+    job = cluster.run("scontrol", "show", "job", "1")
+    assert [words for words in ("gpu:1", "MinMemoryNode=16G", "Restarts=0") if words not in job] == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "flags"),
+    [
+        ("", {"mem": "16G"}),
+        ("mem_gb=null", {}),
+        ("mem_gb=2", {"mem": "2048M"}),
+        ("mem_per_gpu=40G", {"mem_per_gpu": "40G"}),
+        ("mem_gb=null mem_per_cpu=3500", {"mem_per_cpu": "3500"}),
+        ("additional_parameters.mem-per-cpu=4G", {"mem_per_cpu": "4G"}),
+    ],
+)
+def test_a_job_asks_for_memory_in_one_way(settings, flags):
+    assert (
+        compose(["hydra/launcher=slurm", *(f"hydra.launcher.{one}" for one in settings.split())]).slurm.memory == flags
+    )
 
 
 def test_jobs_compose_scenes_once_and_end_as_a_local_sweep_does(cluster, tiny_run):
@@ -172,6 +221,9 @@ def test_a_single_run_is_submitted_and_a_later_sweep_waits_for_its_stage(cluster
         (["hydra/launcher=slurm", "hydra.launcher.account='a\ntouch x'"], "is not valid"),
         (["hydra/launcher=slurm", "+hydra.launcher.additional_parameters.nodes=2"], "sets --nodes itself"),
         (["hydra/launcher=slurm", "output_dir=100%j"], "Choose an output_dir without them"),
+        (["hydra/launcher=slurm", "hydra.launcher.mem_gb=8", "hydra.launcher.mem_per_cpu=2G"], "takes one of"),
+        (["hydra/launcher=slurm", "hydra.launcher.mem_per_cpu=4"], "with its unit"),
+        (["hydra/launcher=slurm", "hydra.launcher.mem_per_gpu=4G", "train.device=cpu"], "asks for no GPU"),
         (["hydra/launcher=slurm"], "no sbatch"),
     ],
 )

@@ -94,7 +94,9 @@ def test_every_object_is_taught_somewhere_and_no_part_of_one_is_background(drawn
 
 def test_a_tiled_run_learns_from_tiles_and_answers_in_whole_image_pixels(train, data, monkeypatch):
     decoded, seen, step = [], [], DetectorModule.training_step
-    monkeypatch.setattr(DetectorModule, "training_step", lambda self, batch: seen.extend(batch) or step(self, batch))
+    monkeypatch.setattr(
+        DetectorModule, "training_step", lambda self, batch: seen.extend(batch.examples) or step(self, batch)
+    )
     for module in ("gipl.data.tiles", "gipl.inference.detect"):
         monkeypatch.setattr(f"{module}.load_image", lambda image: decoded.append(image.path) or load_image(image))
     run = train("dataset.tile=64", "shot=image", "branch=finetune", "train.steps=80", "detector.lr=3e-3")

@@ -5,7 +5,10 @@ import random
 from pathlib import Path
 
 import PIL.Image
+import torch
 from PIL import ImageDraw
+
+from gipl.nn.tensors import Example
 
 CLASSES = ["red_square", "blue disc"]
 LENIENT = "generative.generated_threshold=0.05"  # a tiny random model is confident of nothing
@@ -39,6 +42,15 @@ def write_dataset(root):
     write_split(root, "train", 8)
     write_split(root, "test", 3)
     return root
+
+
+def example(model, objects, shape=(120, 90)):
+    """Noise with this many boxes, as a runner gets an image of this width and height."""
+    width, height = model.detector.input_size(*shape)
+    rng = torch.Generator().manual_seed(objects)
+    corners = torch.rand(objects, 2, generator=rng) * 0.7
+    pixels = torch.randint(256, (3, height, width), dtype=torch.uint8, generator=rng)
+    return Example(pixels, torch.cat([corners, corners + 0.2], 1), torch.arange(objects) % 2, torch.zeros(0, 4))
 
 
 def read(path):

@@ -3,6 +3,7 @@
 import shutil
 import string
 import zlib
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -65,11 +66,11 @@ def halves(**sizes):
     return {f"{half}_{key}": value for half in ("encoder", "decoder") for key, value in sizes.items()}
 
 
-def save_detr(folder):
+def save_detr(folder, **settings):
     resnet = transformers.ResNetConfig(embedding_size=16, hidden_sizes=[16, 32], depths=[1, 1], out_features=["stage2"])
     sizes = halves(layers=2, ffn_dim=64, attention_heads=2)
     torch.manual_seed(0)
-    config = transformers.DetrConfig(backbone_config=resnet, d_model=32, num_queries=20, **sizes)
+    config = transformers.DetrConfig(backbone_config=resnet, d_model=32, num_queries=20, **sizes | settings)
     model = transformers.DetrForObjectDetection(config)
     as_after_training(model)
     torch.nn.init.normal_(model.model.query_position_embeddings.weight)  # and the queries differ
@@ -234,6 +235,17 @@ def save_sam2(folder):
     as_after_training(model)
     model.save_pretrained(folder)
     return folder
+
+
+def with_depth(option, depth, folder, monkeypatch):
+    """The weights of a tiny model with this many decoder layers, or blocks or stages of its head."""
+    folder.mkdir()
+    if option not in ("glip", "diffusiondet"):
+        return SAVERS[option](folder, decoder_layers=depth)
+    kind, field = (Glip, "blocks") if option == "glip" else (DiffusionDet, "stages")
+    monkeypatch.setitem(SIZES, kind, replace(SIZES[kind], **{field: depth}))
+    monkeypatch.setattr(kind, "size", SIZES[kind])
+    return SAVERS[option](folder)
 
 
 SAVERS = {

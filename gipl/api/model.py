@@ -22,6 +22,7 @@ from gipl.hub.weights import Pretrained, fetch
 if TYPE_CHECKING:
     from gipl.detectors.base import Detector
     from gipl.inference.runner import Runner
+    from gipl.nn.hardware import Hardware
     from gipl.refine.refiner import Refiner
 
 ImageLike = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
@@ -55,6 +56,11 @@ class Model:
         """The torch module, whose `forward` takes a batch of resized images."""
         return self._runner.detector
 
+    @property
+    def hardware(self) -> "Hardware":
+        """Its `device` and `precision`, and a `note` if the machine has a GPU that cannot be used."""
+        return self._runner.hardware
+
     @overload
     def predict(self, images: ImageLike, min_score: float | None = None) -> Detections: ...  # type: ignore[overload-overlap]
 
@@ -67,26 +73,23 @@ class Model:
         """The boxes that score at least `min_score` in a file, a PIL image or an RGB array. A list gives a list."""
         if min_score is not None and not 0 <= min_score <= 1:
             raise UserError(f"min_score={min_score} is not a number from 0 to 1. Give one, or None for the run's own.")
-        if isinstance(images, Iterable) and not isinstance(images, str | bytes | np.ndarray):
-            return [self._predict_one(image, min_score) for image in images]
-        return self._predict_one(images, min_score)
+        if not isinstance(images, Iterable) or isinstance(images, str | bytes | np.ndarray):
+            return self._predict([_picture(images)], min_score)[0]
+        from gipl.nn.batches import chunks
 
-    def _predict_one(self, given: object, min_score: float | None) -> Detections:
-        if isinstance(given, str | os.PathLike):
-            path = Path(given).expanduser()
-            if not path.is_file():
-                raise UserError(f"{path} is not a file. Give an image, or a list of images.")
-            picture = load_image(Image(0, path.name, path, 0, 0))
-        elif isinstance(given, PIL.Image.Image | np.ndarray):
-            picture = as_rgb(given)
-        else:
-            raise UserError(f"A {type(given).__name__} is not an image. Give a path, a PIL image or a numpy array.")
-        [found] = self.label((Image(0, "", Path("the image"), *picture.size),), min_score, load=lambda _: picture)
-        return Detections(
-            xyxy=np.array([box.xyxy for box in found.boxes], np.float32).reshape(-1, 4),
-            confidence=np.array([box.score for box in found.boxes], np.float32),
-            class_id=np.array([box.label for box in found.boxes], np.int64),
-        )
+        batches = chunks(map(_picture, images), self._runner.batch_size)
+        return [found for pictures in batches for found in self._predict(pictures, min_score)]
+
+    def _predict(self, pictures: Sequence[PIL.Image.Image], min_score: float | None) -> list[Detections]:
+        images = tuple(Image(at, "", Path("the image"), *picture.size) for at, picture in enumerate(pictures))
+        return [
+            Detections(
+                xyxy=np.array([box.xyxy for box in found.boxes], np.float32).reshape(-1, 4),
+                confidence=np.array([box.score for box in found.boxes], np.float32),
+                class_id=np.array([box.label for box in found.boxes], np.int64),
+            )
+            for found in self.label(images, min_score, load=lambda image: pictures[int(image.id)])
+        ]
 
     def label(
         self,
@@ -102,6 +105,16 @@ class Model:
         return detect(self._runner, images, output.nms, output.max_detections, title, threshold, load, [self._refiner])[
             0
         ]
+
+
+def _picture(given: object) -> PIL.Image.Image:
+    if isinstance(given, PIL.Image.Image | np.ndarray):
+        return as_rgb(given)
+    if not isinstance(given, str | os.PathLike):
+        raise UserError(f"A {type(given).__name__} is not an image. Give a path, a PIL image or a numpy array.")
+    if not (path := Path(given).expanduser()).is_file():
+        raise UserError(f"{path} is not a file. Give an image, or a list of images.")
+    return load_image(Image(0, path.name, path, 0, 0))
 
 
 def load(

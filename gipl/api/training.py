@@ -55,7 +55,7 @@ def train(*overrides: str, config_dir: str | Path | None = None) -> Run:
     try:
         with isolated(config_dirs):
             sweep = compose(overrides, config_dirs)
-            if len(sweep.runs) > 1:
+            if len(sweep.runs) > 1 or sweep.search:
                 raise UserError("gipl.train does one run. Call it in a loop, or use the command gipl train -m.")
             if sweep.runs[0][1].dry_run or (sweep.slurm and not sweep.slurm.wait):
                 raise UserError("gipl.train returns a finished run. For a dry run or wait=false, use the command.")

@@ -39,6 +39,7 @@ def predict(
     out.mkdir(parents=True, exist_ok=True)
     with isolated([Path()]):
         model = load(run, weights=weights, refine_weights=refine_weights, allow=allow, config_dir=config_dir)
+        model.hardware.announce()
         classes, min_score = model.classes, model.min_score if min_score is None else min_score
         found = model.label(images, min_score, "Predicting")
     write_predictions(out, found, classes, dict(enumerate(output.category_ids)))

@@ -32,7 +32,13 @@ def train(arguments: Sequence[str]) -> None:
         raise UserError("--resolve and --package only change how the settings are shown. Add --cfg job.")
     with isolated([*config_dirs, Path()]):
         sweep = compose(flags.overrides, config_dirs, config_name, flags.multirun)
-        plans = launch(sweep, command("gipl", "train", *arguments))
+        typed = command("gipl", "train", *arguments)
+        if sweep.search:
+            from gipl.sweep.search import search  # Optuna takes a while to import
+
+            search(sweep, sweep.search, typed)
+            return
+        plans = launch(sweep, typed)
     if plans and len(plans) == 1:
         show_next(plans[0], config_dirs)
 

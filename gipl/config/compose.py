@@ -8,10 +8,10 @@ import copy
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 import yaml
 from hydra import version
@@ -27,11 +27,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gipl.config.launcher import Slurm, read_launcher
+from gipl.config.launcher import Local, Slurm, read_launcher
 from gipl.config.overrides import check_override, explain, key_of, readable
 from gipl.config.paths import HOME
 from gipl.config.plugins import importable
 from gipl.config.schema import Config
+from gipl.config.search import Search, read_search, read_sweeper
 from gipl.config.validate import unknown_key, validate
 from gipl.errors import UserError, first_few
 
@@ -46,7 +47,6 @@ UNSUPPORTED: dict[str, tuple[object, str]] = {
     "job.env_set": ({}, "Export the variables, or on SLURM use hydra.launcher.setup."),
     "verbose": (False, "The libraries' warnings are in each run's run.log."),
     "callbacks": ({}, "For Lightning callbacks, use the key callbacks."),
-    "sweeper._target_": (f"{BasicSweeper.__module__}.BasicSweeper", "Sweeps try every combination of values."),
     "sweeper.max_batch_size": (None, "On SLURM, use hydra.launcher.array_parallelism."),
 }
 
@@ -58,6 +58,8 @@ class Sweep:
     runs: list[tuple[Sequence[str], Config]]  # each with the overrides that composed it
     typed: dict[str, str]  # each key that the command line sets, with its override
     slurm: Slurm | None
+    jobs: int | Literal["auto"] = 1  # the runs at once on this machine
+    search: Search | None = None  # with one, `runs` are only the corners of its space
 
 
 class Loader(ConfigLoaderImpl):
@@ -128,12 +130,27 @@ def compose(
         parsed = composer.parser.parse_overrides(words)
         swept = [one for one in parsed if one.is_sweep_override()]
         if clash := [one.input_line for one in swept if one.is_hydra_override()]:
-            raise UserError(f"{clash[0]} lists several values, but a command has one launcher. Give one value.")
+            raise UserError(f"{clash[0]} lists several values, but a command has one launcher and sweeper. Give one.")
         hydra = composer([one for one in parsed if not one.is_sweep_override() and _is_early(one)]).hydra
         _check_supported(hydra)
+        typed = {key_of(word): word for word in words if not word.startswith("~")}
+        launcher = read_launcher(hydra.launcher)
+        plain = Sweep([], typed, None, launcher.jobs) if isinstance(launcher, Local) else Sweep([], typed, launcher)
+        # Of two overrides with one key the later counts, so the command line wins over a preset.
+        preset = [f"{key}={values}" for key, values in (hydra.sweeper.params or {}).items()]
+
+        def config_of(line: Sequence[str]) -> Config:
+            with using_hydra(config_dirs), importable(config_dirs):
+                return validate(composer(composer.parser.parse_overrides(list(line))))
+
+        if optuna := read_sweeper(hydra.sweeper):
+            search = read_search(optuna, [*composer.parser.parse_overrides(preset), *parsed], config_of)
+            flags = [*(f"--config-dir={folder}" for folder in config_dirs[-1:])]
+            flags += [f"--config-name={config_name}"] * (config_name != "config")
+            return replace(plain, runs=list(search.corners()), search=replace(search, flags=flags))
+        if intervals := [one.input_line for one in swept if one.is_interval_sweep()]:
+            raise UserError(f"{intervals[0]} is an interval, which only a search can take. Add hydra/sweeper=optuna.")
         if multirun or hydra.mode == RunMode.MULTIRUN:
-            # Of two overrides with one key the later counts, so the command line wins over a preset.
-            preset = [f"{key}={values}" for key, values in (hydra.sweeper.params or {}).items()]
             [lines] = BasicSweeper.split_arguments([*composer.parser.parse_overrides(preset), *parsed], None)
         elif swept:
             raise UserError(
@@ -142,9 +159,7 @@ def compose(
             )
         else:
             lines = [words]
-        runs = [(line, validate(composer(composer.parser.parse_overrides(list(line))))) for line in lines]
-        typed = {key_of(word): word for word in words if not word.startswith("~")}
-        return Sweep(list(runs), typed, read_launcher(hydra.launcher))
+        return replace(plain, runs=[(line, config_of(line)) for line in lines])
 
 
 def _is_early(override: Override) -> bool:
@@ -171,9 +186,10 @@ class _Composer:
         return config
 
     def _load(self, overrides: Sequence[Override]) -> DictConfig:
-        # As additions, so that a key which the launcher lacks reaches `read_launcher` and gets its message.
+        # As additions, so that a key which the launcher or sweeper lacks reaches its reader and gets a message.
         lines = [
-            ("++" if str(one.input_line).startswith("hydra.launcher.") else "") + str(one.input_line)
+            ("++" if str(one.input_line).startswith(("hydra.launcher.", "hydra.sweeper.")) else "")
+            + str(one.input_line)
             for one in overrides
         ]
         with _naming_an_unknown_key(overrides):

@@ -28,8 +28,8 @@ Parts = Annotated[tuple[Part, ...], AS_LIST, AS_SET]
 # The weights that share a learning rate: a pretrained part, the new class layers, or the LoRA adapters.
 Group = Part | Literal["classes", "adapters"]
 Flip = Literal["horizontal", "vertical"]
-Device = Literal["auto", "cpu", "cuda"]
-Precision = Literal["auto", "float32", "bfloat16"]
+Device = Literal["auto", "cpu", "cuda", "mps"]
+Precision = Literal["auto", "float32", "bfloat16", "float16"]
 
 Record = TypeVar("Record", bound=BaseModel)
 

@@ -1,5 +1,6 @@
 """The type and range of every setting. The values themselves are in `conf/`."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -142,6 +143,7 @@ class TrainConfig(Frozen):
     device: Device
     devices: Annotated[Count, Field(le=64)]
     accumulate: Annotated[Count, TRAINS]
+    workers: Annotated[Annotated[Natural, Field(le=64)] | Literal["auto"], TRAINS] = "auto"
     checkpointing: Annotated[bool, TRAINS]
     precision: Precision
     cache_gb: NonNegative
@@ -297,6 +299,8 @@ class Config(Frozen):
                 f"{' with '.join(sharers)} cannot share a batch of {detector.batch_size} images evenly. "
                 f"Set detector.batch_size to a multiple of {shares}."
             )
+        if self.train.workers not in ("auto", 0) and sys.platform != "linux":
+            raise UserError("DataLoader workers are forked, which is safe only on Linux. Remove train.workers.")
         if not detector.weights and is_ours(detector.target):
             raise UserError(f"detector={detector.name} needs a hub id or a folder. Add detector.weights=ID.")
         if detector.weights and "://" in detector.weights and not set(detector.weights).isdisjoint("@?"):

@@ -14,10 +14,10 @@ import PIL.Image
 from gipl.data.images import MAX_PIXELS, load_image, read_header
 from gipl.data.records import Image
 from gipl.errors import UserError, first_few, raise_faults
-from gipl.files import atomic_write, digest, remove_drafts
+from gipl.files import atomic_write, digest, file_digest, remove_drafts
 from gipl.terminal import counted, progress
 
-VERSION = 1  # raise it when the image reader or the thumbnail changes
+VERSION = 2  # raise it when the image reader or the thumbnail changes
 SIDE = 32  # of a thumbnail
 STRIP = 512  # rows that are hashed at a time
 MAX_THREADS = 8
@@ -31,12 +31,13 @@ class Fingerprint(NamedTuple):
     bands: int
     pages: int
     is_converted: bool  # whether gipl's own rules made its 8-bit colours, and not the file's format alone
+    file: str  # the SHA-256 of its bytes
 
 
 ROW = np.dtype(
     [("key", "U16"), ("pixels", "U16"), ("thumbnail", "u1", (SIDE, SIDE))]
     + [(name, "i4") for name in ("bits", "bands", "pages")]
-    + [("is_converted", "?")]
+    + [("is_converted", "?"), ("file", "U64")]
 )
 
 
@@ -67,15 +68,18 @@ class Fingerprints:
         stored, keys = self._stored(), {image.path: _key(image) for image in images}
         self._found.update({path: stored[key] for path, key in keys.items() if key in stored})
         new = [image for image in images if image.path not in self._found]
-        for image, outcome in _decoded(new):
-            if isinstance(outcome, UserError):
-                self._faults[image.path] = outcome
-            else:
-                self._found[image.path] = stored[keys[image.path]] = outcome
-        if (
-            self.file
-            and sum(image.path.stat().st_size for image in new if image.path in self._found) >= MIN_BYTES_TO_SAVE
-        ):
+        try:
+            for image, outcome in _decoded(new):
+                if isinstance(outcome, UserError):
+                    self._faults[image.path] = outcome
+                else:
+                    self._found[image.path] = stored[keys[image.path]] = outcome
+        finally:  # a check that is stopped goes on from here
+            if sum(image.path.stat().st_size for image in new if image.path in self._found) >= MIN_BYTES_TO_SAVE:
+                self._save(stored)
+
+    def _save(self, stored: Mapping[str, Fingerprint]) -> None:
+        if self.file:
             with suppress(OSError), atomic_write(self.file) as draft:  # a command does not fail for want of a cache
                 np.savez(draft, rows=np.array([(key, *one) for key, one in stored.items()], ROW))
             remove_drafts(self.file)
@@ -117,7 +121,13 @@ def _fingerprint(image: Image) -> Fingerprint | UserError:
     thumbnail = picture.resize((SIDE, SIDE), PIL.Image.Resampling.BILINEAR, reducing_gap=4).convert("L")
     is_converted = header.bits > 8 or (header.decoder == "tiff" and header.bands not in (1, 3))
     return Fingerprint(
-        content.hexdigest()[:16], np.asarray(thumbnail), header.bits, header.bands, header.pages, is_converted
+        content.hexdigest()[:16],
+        np.asarray(thumbnail),
+        header.bits,
+        header.bands,
+        header.pages,
+        is_converted,
+        file_digest(image.path),
     )
 
 

@@ -2,8 +2,10 @@
 
 import threading
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +18,9 @@ from gipl.data.records import Image
 from gipl.data.stretch import stretch
 from gipl.data.tiff import Raster, read_layout, read_raster
 from gipl.errors import UserError, first_line
+from gipl.terminal import progress
 
+MANY_IMAGES, HEADER_THREADS, SHARE = 2000, 8, 50
 MAX_PIXELS = 500_000_000
 MAX_BYTES = 4_000_000_000  # of all its bands, once decoded
 COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # which every labelling tool opens
@@ -120,13 +124,31 @@ def image_size(path: Path, declared: tuple[int, int] = (0, 0)) -> tuple[int, int
 
 
 def with_sizes(images: Iterable[Image], faults: list[UserError]) -> Iterator[Image]:
+    """Many files are opened several at a time, since on a cluster each waits for a file server."""
+    listed = list(images)
+    is_many, threads = len(listed) >= MANY_IMAGES, ThreadPoolExecutor(HEADER_THREADS)
+    try:
+        shares = (listed[start : start + SHARE] for start in range(0, len(listed), SHARE))
+        with progress("Reading image sizes", len(listed)) if is_many else nullcontext(lambda: None) as advance:
+            for outcome in chain.from_iterable((threads.map if is_many else map)(_sized, shares)):
+                if isinstance(outcome, UserError):
+                    faults.append(outcome)
+                else:
+                    yield outcome
+                advance()
+    finally:
+        threads.shutdown(cancel_futures=True)  # or Ctrl-C would wait for all of them
+
+
+def _sized(images: list[Image]) -> list[Image | UserError]:
+    outcomes: list[Image | UserError] = []
     for image in images:
         try:
             width, height = image_size(image.path, (image.width, image.height))
+            outcomes.append(replace(image, width=width, height=height))
         except UserError as error:
-            faults.append(error)
-        else:
-            yield replace(image, width=width, height=height)
+            outcomes.append(error)
+    return outcomes
 
 
 def load_image(image: Image) -> PIL.Image.Image:

@@ -23,7 +23,7 @@ from gipl.data.shots import draw_shots, rng_for
 from gipl.data.splits import SPLITS
 from gipl.data.tiles import Tile, Tiling, cut, windows
 from gipl.errors import UserError, raise_faults
-from gipl.files import digest, file_digest
+from gipl.files import digest
 from gipl.terminal import counted
 
 MIN_CAP = 300
@@ -165,6 +165,7 @@ class Tasks:
             selection, notes = draw_selection(config, dataset, support, scored, fingerprints)
             drawn += notes
         support, crowd_cap = support or replace(scored, images=()), _cap(dataset)
+        used = (*support.images, *pool, *selection, *scored.images)
         task = Task(
             name=dataset_name(settings, dataset.root),
             classes=dataset.classes,
@@ -179,7 +180,7 @@ class Tasks:
             crowd_cap=crowd_cap,
             tiling=choose_tiling(config, support.images),
             tile_store=config.output / "stages" / "tiles",
-            digests={i.path: file_digest(i.path) for i in (*support.images, *pool, *selection, *scored.images)},
+            digests={path: one.file for path, one in fingerprints.of(used).items()},
             fingerprints=fingerprints,
             near_duplicates=shared,
             sources={

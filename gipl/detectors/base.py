@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from itertools import groupby
 from typing import Self
 
 import PIL.Image
@@ -16,6 +17,7 @@ from torch.utils.checkpoint import checkpoint
 from gipl.config.fields import Group
 from gipl.hub.specs import Adapters, ModelSpec
 from gipl.hub.weights import Pretrained
+from gipl.nn.loss_term import Term
 from gipl.nn.pretrained import pretrained_size
 from gipl.nn.tensors import Candidates, Example
 
@@ -36,12 +38,15 @@ class Detector(nn.Module, ABC):
     blocks = ""  # a pattern for the full names of the modules that `train.checkpointing` computes twice
     resampling = PIL.Image.Resampling.BICUBIC
     caches_features = False  # whether to cache the output of `encode` while the backbone is as pretrained
+    masks_padding = False  # whether `decode_each` takes images of different sizes
     default_size = 800  # where neither the settings nor the weights give an image size
+    rare_operators: tuple[str, ...] = ()  # those that it trains with, and that Apple's GPU may lack
 
     def __init__(self, spec: ModelSpec, base: Pretrained) -> None:
         super().__init__()
         self.spec, self.base = spec, base
         self.precision = torch.float32  # of the layers that run under `autocast`
+        self.is_batched = False  # a GPU needs batches. A CPU gains nothing from them, and would compute their padding
         self.adapters: Adapters | None = None
         self.changed: set[str] = set()  # the parameters that differ from the pretrained ones, or are about to train
         self._image_size = spec.image_size or pretrained_size(base)
@@ -58,6 +63,10 @@ class Detector(nn.Module, ABC):
         """The candidates for a batch of resized images: float32, images x 3 x height x width, RGB from 0 to 1."""
         return self.decode(self.encode(pixels), (pixels.shape[2], pixels.shape[3]))
 
+    def pad(self, pixels: Tensor) -> Tensor:
+        """Any padding that `encode` would add first. Images that it brings to one size can share a batch."""
+        return pixels
+
     def encode(self, pixels: Tensor) -> Tensor:
         """The first half of `forward`. It may use only the backbone's weights."""
         return pixels
@@ -66,9 +75,23 @@ class Detector(nn.Module, ABC):
     def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
         """The second half of `forward`, for inputs of this height and width. Boxes are xyxy fractions of the input."""
 
+    def decode_each(self, features: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> Candidates:
+        """`decode` for images with an `encode` output each. They are of one size, unless `masks_padding`."""
+        return self.decode(torch.cat(list(features)), sizes[0])
+
     @abstractmethod
-    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
-        """The weighted terms of the loss. Images may differ in size, so each has its own `encode` output."""
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> Mapping[str, Term | Tensor]:
+        """The weighted terms of the loss. Images may differ in size, so each has its own `encode` output.
+
+        A plain tensor counts as a mean over the images.
+        """
+
+    def passes(self, sizes: Sequence[tuple[int, ...]], padded: bool = False) -> list[list[int]]:
+        """The indices of the images that go through the network together: those of one size, or all if `padded`."""
+        if not self.is_batched:
+            return [[at] for at in range(len(sizes))]
+        by_size = sorted(range(len(sizes)), key=sizes.__getitem__)
+        return [by_size] if padded else [list(alike) for _, alike in groupby(by_size, sizes.__getitem__)]
 
     def precompute(self) -> None:
         """Called after `changed` has grown, so that a detector can keep or drop what its frozen parts always give."""

@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, pad
 from torch.nn.functional import normalize as unit_length
 from torchvision.ops import box_convert
-from torchvision.transforms.v2.functional import normalize
 from transformers import CLIPTokenizer
 
 from gipl.detectors.base import Detector
@@ -17,6 +16,8 @@ from gipl.hub.limits import fitted_prompts, patches_per_side
 from gipl.hub.specs import ModelSpec
 from gipl.hub.weights import Pretrained
 from gipl.nn import attention
+from gipl.nn.batches import normalised, to_device
+from gipl.nn.loss_term import Term
 from gipl.nn.pretrained import load_network, load_tokenizer
 from gipl.nn.set_loss import set_loss
 from gipl.nn.sizes import extent
@@ -35,7 +36,7 @@ class OwlVit(Detector):
     }
     lora_layers = r".*\.(q_proj|v_proj|dense\d)"
     blocks = r"net\..*\.encoder\.layers\.\d+"
-    caches_features, default_size = True, 768
+    caches_features, masks_padding, default_size = True, True, 768
     architecture = "OwlViTForObjectDetection"
 
     def __init__(self, spec: ModelSpec, base: Pretrained) -> None:
@@ -55,20 +56,25 @@ class OwlVit(Detector):
     def input_size(self, width: int, height: int) -> tuple[int, int]:
         return self.side, self.side  # stretched, as in its pretraining
 
+    def pad(self, pixels: Tensor) -> Tensor:
+        return pad(pixels, (0, self.side - pixels.shape[3], 0, self.side - pixels.shape[2]))
+
     def encode(self, pixels: Tensor) -> Tensor:
-        tower = self.net.owlvit.vision_model
-        pixels = pad(pixels, (0, self.side - pixels.shape[3], 0, self.side - pixels.shape[2]))
+        tower, pixels = self.net.owlvit.vision_model, normalised(self.pad(pixels), MEAN, STD)
         with self.autocast():
-            hidden = tower(pixel_values=normalize(pixels, MEAN, STD), interpolate_pos_encoding=True).last_hidden_state
+            hidden = tower(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state
             hidden = tower.post_layernorm(hidden)
             return self.net.layer_norm(hidden[:, 1:] * hidden[:, :1]).to(self.precision).contiguous()
 
     def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
-        logits, boxes, embeddings = self._heads(features, extent(size)[None])
+        return self.decode_each([features], [size])
+
+    def decode_each(self, features: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> Candidates:
+        logits, boxes, embeddings = self._heads(torch.cat(list(features)), sizes)
         return Candidates(boxes, logits.sigmoid(), embeddings)
 
-    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
-        logits, boxes, _ = self._heads(torch.cat(list(features)), torch.stack([extent(one.size) for one in batch]))
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Term]:
+        logits, boxes, _ = self._heads(torch.cat(list(features)), [example.size for example in batch])
         return set_loss(logits, boxes, batch)
 
     def precompute(self) -> None:
@@ -77,8 +83,8 @@ class OwlVit(Detector):
         elif self.frozen_text is None:
             self.frozen_text = self._text_embeddings().detach()
 
-    def _heads(self, features: Tensor, extents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Logits, boxes and embeddings. The boxes are fractions of each image's extent, which excludes any padding."""
+    def _heads(self, features: Tensor, sizes: Sequence[tuple[int, int]]) -> tuple[Tensor, Tensor, Tensor]:
+        """Logits, boxes and embeddings. The boxes are fractions of each image's size, which excludes any padding."""
         queries = (self._text_embeddings() if self.frozen_text is None else self.frozen_text) + self.class_offsets
         head = self.net.class_head
         with self.autocast():
@@ -88,14 +94,15 @@ class OwlVit(Detector):
         similarity = embeddings @ unit_length(queries, dim=-1).T
         logits = (similarity + head.logit_shift(features)) * (elu(head.logit_scale(features)) + 1)
         boxes = box_convert((offsets + self.box_bias).sigmoid(), "cxcywh", "xyxy")
-        return logits, boxes / (extents[:, None].to(boxes.device) / self.side), embeddings
+        extents = to_device(torch.stack([extent(size) for size in sizes]), boxes.device)
+        return logits, boxes / (extents[:, None] / self.side), embeddings
 
     def _box_offsets(self, features: Tensor) -> Tensor:
         with self.autocast():
             return self.net.box_head(features).float()
 
     def _text_embeddings(self) -> Tensor:
-        tokens = {name: values.to(self.class_offsets.device) for name, values in self.tokens.items()}
+        tokens = {name: to_device(values, self.class_offsets.device) for name, values in self.tokens.items()}
         return unit_length(self.net.owlvit.text_projection(self.net.owlvit.text_model(**tokens).pooler_output), dim=-1)
 
 

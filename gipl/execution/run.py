@@ -1,21 +1,20 @@
 """One run, from its plan to its result."""
 
 import time
+from functools import partial
 
 from gipl.errors import UserError, listing
-from gipl.execution.exports import export_curves, export_generated, export_labels, export_rounds
+from gipl.execution.exports import export_labels
 from gipl.execution.generation import generated_images
-from gipl.execution.record import write_result
 from gipl.execution.tiles import prepare_tiles
 from gipl.files import file_digest
 from gipl.hub.weights import fetch, weights_key
 from gipl.logs import quiet_libraries
-from gipl.method.pseudo_label import PseudoLabel
 from gipl.method.stage import StageImages
 from gipl.planning.plan import Plan
-from gipl.store.curves import read_curves, unwatched
+from gipl.store.curves import read_curves
 from gipl.store.result import Result, read_result
-from gipl.store.run_folder import clean_up, running, write_previews
+from gipl.store.run_folder import LOG, clean_up, running
 from gipl.store.status import Job, is_finished
 from gipl.terminal import say
 from gipl.tracking.summary import show_plan
@@ -40,7 +39,7 @@ def run(plan: Plan, lock_timeout: float, job: Job | None = None) -> Result:
 
 
 def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
-    start, task, folder = time.monotonic(), plan.task, plan.folder
+    start, task, folder = time.time(), plan.task, plan.folder
     show_plan(plan)
     _check_unchanged(plan)
     base, refine_weights = fetch(*plan.weights), tuple(map(fetch, plan.refine_weights))
@@ -51,24 +50,13 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
     say("Loading the detector.", "dim")
     quiet_libraries()
     # torch takes seconds to import, and nothing above needs it.
-    from gipl.execution.scoring import Scorer
-    from gipl.execution.stages import StageContext, complete
-    from gipl.training.process_group import ProcessGroup
+    from gipl.execution.compute import compute
+    from gipl.execution.stages import StageContext
+    from gipl.training.launcher import launch
 
     context = StageContext(base, images, plan.store, plan.resources, folder / "logs", lock_timeout, refine_weights)
-    with ProcessGroup(plan.resources.devices, plan.setup.compute) as processes:
-        records, rounds = [], []
-        for stage in plan.stages:
-            records.append(complete(stage, context, processes, tracker.curve if stage in plan.chain else unwatched))
-            if isinstance(stage, PseudoLabel):
-                rounds += export_rounds(folder, task, stage.folder_in(plan.store), stage.rounds)
-        export_curves(folder, plan.chain, plan.store)
-        generated = export_generated(plan)
-
-        scores = Scorer(plan, context, processes).score_and_export()
-    write_previews(folder)
-    seconds = round(time.monotonic() - start, 2)
-    return write_result(plan, records, **scores, rounds=rounds, generated=generated, seconds=seconds)
+    work = partial(compute, plan, context, start)
+    return launch(plan.resources.devices, plan.setup.compute, folder / LOG, tracker.curve, work)
 
 
 def _check_unchanged(plan: Plan) -> None:

@@ -28,6 +28,7 @@ from gipl.store.locks import lock_for
 from gipl.terminal import say
 from gipl.training.datamodule import SupportData
 from gipl.training.fit import fit
+from gipl.training.loader import worker_count
 from gipl.training.process_group import ProcessGroup, Rank
 from gipl.training.resume import Resume
 from gipl.training.state import StageState, read_checkpoint, write_checkpoint
@@ -97,7 +98,8 @@ def _train(rank: Rank, stage: Stage, context: StageContext, state: StageState, w
     if resources.checkpointing:
         runner.detector.enable_checkpointing()
 
-    data = SupportData(images.support, Predictor(runner, stage.recipe.flips), stage.recipe, setup.seed, state, rank)
+    predictor, workers = Predictor(runner, stage.recipe.flips), worker_count(resources.workers, runner.hardware.device)
+    data = SupportData(images.support, predictor, stage.recipe, setup.seed, state, rank, resources.accumulate, workers)
     for ancestor in stage.chain[:-1]:
         ancestor.hand_on(data, images, ancestor.folder_in(context.store))
     resume = Resume(data, partial(write_checkpoint, stage.checkpoint_in(context.store), state), resources.save_every)

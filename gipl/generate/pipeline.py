@@ -14,8 +14,22 @@ from gipl.generate.base import GeneratedImage, Generator, size_like
 from gipl.hub.specs import Compute
 from gipl.logs import quiet_libraries
 from gipl.store.generated import GenerationRequest
+from gipl.terminal import say
 
 GUIDANCE = 4.0  # Qwen's own default, which it applies only with a negative prompt
+HEADROOM = 1.25  # the memory that a model needs, over that of its weights
+
+
+def place_on_gpu(pipeline: Any, free: int) -> Any:
+    """As much of the pipeline as `free` bytes hold. The rest waits in the CPU's memory until its turn."""
+    models = [model for model in pipeline.components.values() if hasattr(model, "parameters")]
+    sizes = [HEADROOM * sum(weight.nbytes for weight in model.parameters()) for model in models]
+    if sum(sizes) <= free:
+        return pipeline.to("cuda")
+    by_model = max(sizes) <= free
+    say(f"The generator does not fit on the GPU, and goes there one {'model' if by_model else 'layer'} at a time.")
+    (pipeline.enable_model_cpu_offload if by_model else pipeline.enable_sequential_cpu_offload)()
+    return pipeline
 
 
 @dataclass
@@ -48,16 +62,16 @@ class Pipeline(Generator):
     @cached_property
     def _pipeline(self) -> Any:
         import diffusers
+        import torch
 
         from gipl.nn.hardware import choose_hardware
 
         quiet_libraries()
         diffusers.utils.logging.disable_progress_bar()
         hardware = choose_hardware(self.compute)
+        dtype = torch.bfloat16 if hardware.precision == "bfloat16" else torch.float32  # Qwen overflows in float16
         try:
-            pipeline = diffusers.DiffusionPipeline.from_pretrained(
-                self._folder(), use_safetensors=True, dtype=hardware.dtype
-            )
+            pipeline = diffusers.DiffusionPipeline.from_pretrained(self._folder(), use_safetensors=True, dtype=dtype)
             if "image" not in inspect.signature(pipeline.__call__).parameters:
                 pipeline = diffusers.AutoPipelineForImage2Image.from_pipe(pipeline)
         except (OSError, ValueError) as error:
@@ -66,7 +80,9 @@ class Pipeline(Generator):
                 f"({first_line(error)}). Give another."
             ) from error
         pipeline.set_progress_bar_config(disable=True)
-        return pipeline.to(hardware.device)
+        if hardware.device != "cuda":
+            return pipeline.to(hardware.device)
+        return place_on_gpu(pipeline, torch.cuda.mem_get_info()[0])
 
     def make(self, request: GenerationRequest, support: Images) -> GeneratedImage:
         import torch

@@ -14,11 +14,13 @@ from gipl.data.images import load_image, without_pillows_limit
 from gipl.data.records import Box, Image, Images, confident
 from gipl.data.tiles import Window, merge, windows
 from gipl.inference.runner import Runner
+from gipl.nn.batches import chunks
 from gipl.nn.tensors import Candidates
 from gipl.terminal import progress
 
 Input = tuple[PIL.Image.Image, Tensor]  # a picture or tile, and what the detector gets of it
 Refine = Callable[[PIL.Image.Image, Candidates], Candidates]  # a second stage
+OUT_OF_MEMORY = "The GPU has too little free memory to predict on one image. Free some, or use the CPU."
 
 
 def detect(
@@ -45,9 +47,12 @@ def detect(
                 tile = picture if len(grid) == 1 else picture.crop(window)
             yield tile, runner.resize(tile)
 
+    def in_batch(batch: list[Input]) -> Iterator[tuple[PIL.Image.Image, Candidates]]:
+        tiles, pixels = zip(*batch, strict=True)
+        return zip(tiles, runner.candidates(pixels, [tile.size for tile in tiles]), strict=True)
+
     def in_tile(is_alone: bool) -> list[tuple[Box, ...]]:
-        tile, pixels = next(ready)
-        candidates = runner.candidates(pixels, *tile.size)
+        tile, candidates = next(ready)
         limit = None if is_alone else len(candidates.boxes)  # a tile holds no more objects than that
         most = min(max_detections, limit or max_detections)
         outputs = [refine(tile, candidates) if refine else candidates for refine in refiners]
@@ -66,16 +71,17 @@ def detect(
     uncapped_from = math.inf if min_score is None else min_score
     grids = [windows(image, runner.detector.spec.tiling) for image in images]
     bar = progress(title, sum(map(len, grids))) if title else nullcontext(lambda: None)
-    with bar as advance, ThreadPoolExecutor(1) as decoder:
-        ready: Iterator[Input] = chain.from_iterable(map(inputs, images, grids))
+    with bar as advance, ThreadPoolExecutor(1) as decoder, runner.hardware.in_use(OUT_OF_MEMORY):
+        batches = chunks(chain.from_iterable(map(inputs, images, grids)), runner.batch_size)
         if runner.hardware.device != "cpu":  # a CPU's cores are all busy, and would wait for each other
-            ready = _one_ahead(ready, decoder)
+            batches = _one_ahead(batches, decoder)
+        ready = chain.from_iterable(map(in_batch, batches))
         by_image = list(map(one, images, grids))
     return [tuple(own[index] for own in by_image) for index in range(len(refiners))]
 
 
-def _one_ahead(inputs: Iterator[Input], decoder: Executor) -> Iterator[Input]:
-    """The next is decoded while the detector works on this one."""
+def _one_ahead(inputs: Iterator[list[Input]], decoder: Executor) -> Iterator[list[Input]]:
+    """The next batch is decoded while the detector works on this one."""
     coming = decoder.submit(next, inputs, None)
     while (ready := coming.result()) is not None:
         coming = decoder.submit(next, inputs, None)

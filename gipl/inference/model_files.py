@@ -1,6 +1,7 @@
 """A saved model: the tensors that differ from the pretrained weights, as safetensors, and a card in JSON."""
 
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors import SafetensorError
@@ -28,8 +29,18 @@ from gipl.inference.adapters import add_adapters
 from gipl.inference.runner import Runner
 from gipl.logs import quiet_libraries
 from gipl.nn.feature_cache import FeatureCache
-from gipl.nn.hardware import choose_hardware
+from gipl.nn.hardware import Hardware, choose_hardware, repair_batch_norm
 from gipl.nn.onednn_pack import pack_frozen_layers
+
+
+def _component(spec: ModelSpec) -> Component:
+    return Component.model_validate({**spec.options, "_target_": spec.target})
+
+
+def hardware_for(spec: ModelSpec, compute: Compute) -> Hardware:
+    kind: Any = _component(spec).load(Detector)
+    quiet_libraries()
+    return choose_hardware(compute, kind.rare_operators)
 
 
 def load_runner(
@@ -41,12 +52,10 @@ def load_runner(
     cache_gb: float = 0,
 ) -> Runner:
     """The pretrained detector with new class layers or, given a `saved` model's folder, that model. It is frozen."""
-    component = Component.model_validate({**spec.options, "_target_": spec.target})
-    component.load(Detector)
-    quiet_libraries()
-    hardware, detector = choose_hardware(compute), component.build(Detector, spec, base)
-    detector.precision = hardware.dtype
+    hardware, detector = hardware_for(spec, compute), _component(spec).build(Detector, spec, base)
+    detector.precision, detector.is_batched = hardware.dtype, hardware.device != "cpu"
     detector.changed.update(name for name, group, _ in detector.weights() if group == "classes")
+    repair_batch_norm(detector)
     if saved:
         _apply(detector, saved)
     pack_frozen_layers(detector.to(hardware.device).requires_grad_(False).eval())

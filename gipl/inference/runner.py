@@ -1,4 +1,4 @@
-"""Running a detector on this machine: its device, its mode, and the cache around its backbone."""
+"""Running a detector on this machine: its device, its mode, its batches, and the cache around its backbone."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,10 +13,13 @@ from gipl.detectors.base import Detector
 from gipl.errors import UserError
 from gipl.files import digest
 from gipl.hub.specs import RESULTS_VERSION
+from gipl.nn.batches import chunks, to_device
 from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import Hardware
+from gipl.nn.loss_term import Term
 from gipl.nn.tensors import Candidates, Example
 
+GPU_BATCH = 8  # images in prediction; it is halved for as long as they do not fit
 LOWER_THE_RATES = (
     "Lower the learning rates in use (detector.lr, class_lr, backbone_lr or lora_lr), or use train.precision=float32."
 )
@@ -27,56 +30,73 @@ class Runner:
 
     def __init__(self, detector: Detector, hardware: Hardware, cache: FeatureCache | None = None) -> None:
         self.detector, self.hardware, self.cache = detector, hardware, cache or FeatureCache()
+        self.batch_size = GPU_BATCH if detector.is_batched else 1
 
     def resize(self, picture: PIL.Image.Image) -> Tensor:
         size = self.detector.input_size(*picture.size)
         return pil_to_tensor(picture.resize(size, self.detector.resampling)).contiguous()
 
-    def features(self, pixels: Tensor, *, recurs: bool = False, cache: bool = True) -> Tensor:
-        """The output of `encode`. If the image `recurs`, as in training, a frozen backbone's stays in memory."""
-        detector = self.detector
-
-        def encode() -> Tensor:
-            return detector.encode(pixels.to(self.hardware.device)[None] / 255)
-
+    def features(self, images: Sequence[Tensor], *, recurs: bool = False, cache: bool = True) -> list[Tensor]:
+        """Each image's `encode` output. If it `recurs`, as in training, a frozen backbone's stays in memory."""
+        detector, spec = self.detector, self.detector.spec
         if not (detector.caches_features and detector.is_pretrained("backbone")):
-            return encode()
+            return self._encode(images)
 
-        def frozen() -> Tensor:
+        def frozen(new: Sequence[Tensor]) -> list[Tensor]:
             with torch.no_grad(), self._evaluating():  # cached features must hold no dropout
-                return encode()
+                return self._encode(new)
 
-        spec = detector.spec
-        model = [
-            RESULTS_VERSION,
-            spec.target,
-            spec.source,
-            spec.options,
-            spec.image_size,
-            detector.base.identity.digest,
-        ]
-        key = digest([model, self.hardware.arithmetic])
-        return self.cache.get(key, pixels, frozen, recurs) if cache else frozen()
+        model = [RESULTS_VERSION, spec.target, spec.source, spec.options, spec.image_size]
+        key = digest([[*model, detector.base.identity.digest], self.hardware.arithmetic])
+        return self.cache.get(key, images, frozen, recurs) if cache else frozen(images)
 
-    def losses(self, batch: Sequence[Example], augmented: bool = False) -> dict[str, Tensor]:
+    def _encode(self, images: Sequence[Tensor]) -> list[Tensor]:
+        detector, features = self.detector, dict[int, Tensor]()
+        inputs = [detector.pad(to_device(pixels, self.hardware.device)[None] / 255) for pixels in images]
+        for group in detector.passes([pixels.shape for pixels in inputs]):
+            features.update(zip(group, detector.encode(torch.cat([inputs[at] for at in group])).split(1), strict=True))
+        return [features[at] for at in range(len(images))]
+
+    def loss_terms(self, batch: Sequence[Example], augmented: bool = False) -> dict[str, Term]:
         """An augmented image never comes again, so its features are not cached."""
-        features = [self.features(example.pixels, recurs=True, cache=not augmented) for example in batch]
-        return self.detector.losses(features, batch)
+        features = self.features([example.pixels for example in batch], recurs=True, cache=not augmented)
+
+        def per_image(mean: Tensor) -> Term:
+            return Term(len(batch) * mean.reshape(1), mean.new_full([1], len(batch)))
+
+        terms = self.detector.losses(features, batch)
+        return {name: term if isinstance(term, Term) else per_image(term) for name, term in terms.items()}
+
+    def losses(self, batch: Sequence[Example]) -> dict[str, Tensor]:
+        """The terms of the loss, if this is the whole batch."""
+        return {name: term.over(term.count(batch)) for name, term in self.loss_terms(batch).items()}
+
+    def propose(self, images: Sequence[Tensor], recurs: bool = False) -> list[Candidates]:
+        """What `forward` gives for each image. The detector keeps its mode."""
+        while True:
+            try:
+                return [one for batch in chunks(images, self.batch_size) for one in self._propose(batch, recurs)]
+            except torch.OutOfMemoryError:
+                if self.batch_size == 1:
+                    raise
+                self.batch_size //= 2
 
     @torch.no_grad()
-    def propose(self, pixels: Tensor) -> Candidates:
-        """What `forward` gives for one image. The detector keeps its mode."""
+    def _propose(self, images: Sequence[Tensor], recurs: bool) -> list[Candidates]:
+        detector, found = self.detector, dict[int, Candidates]()
+        sizes = [(pixels.shape[1], pixels.shape[2]) for pixels in images]
         with self._evaluating():
-            return self.detector.decode(self.features(pixels), (pixels.shape[1], pixels.shape[2])).of_image(0)
+            features = self.features(images, recurs=recurs)
+            for group in detector.passes(sizes, padded=detector.masks_padding):
+                together = detector.decode_each([features[at] for at in group], [sizes[at] for at in group])
+                found.update({at: together.of_image(row) for row, at in enumerate(group)})
+        return [found[at] for at in range(len(images))]
 
-    def candidates(self, pixels: Tensor, width: int, height: int) -> Candidates:
-        """The candidates on the CPU, in the pixels of the original image, which has this width and height."""
-        found = self.propose(pixels)
-        boxes = found.boxes.float().cpu().clamp(0, 1) * torch.tensor([width, height, width, height])
-        visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
-        if not (visible.any() and found.boxes.isfinite().all() and found.scores.isfinite().all()):
-            raise UserError(f"The model's boxes are empty or not finite, so its training diverged. {LOWER_THE_RATES}")
-        return replace(found, boxes=boxes).rows(visible)
+    def candidates(
+        self, images: Sequence[Tensor], sizes: Sequence[tuple[int, int]], recurs: bool = False
+    ) -> list[Candidates]:
+        """Each image's candidates on the device, in the pixels of its original, of the width and height in `sizes`."""
+        return [_in_pixels(found, size) for found, size in zip(self.propose(images, recurs), sizes, strict=True)]
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:
@@ -84,5 +104,15 @@ class Runner:
             yield
             return
         self.detector.eval()
-        yield
-        self.detector.train()
+        try:
+            yield
+        finally:
+            self.detector.train()
+
+
+def _in_pixels(found: Candidates, size: tuple[int, int]) -> Candidates:
+    boxes = found.boxes.float().clamp(0, 1) * to_device(torch.tensor(size * 2), found.boxes.device)
+    visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
+    if not (visible.any() & found.boxes.isfinite().all() & found.scores.isfinite().all()):
+        raise UserError(f"The model's boxes are empty or not finite, so its training diverged. {LOWER_THE_RATES}")
+    return replace(found, boxes=boxes).rows(visible.nonzero()[:, 0])

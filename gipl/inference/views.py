@@ -1,8 +1,8 @@
 """An image as a detector sees it: resized, and perhaps mirrored."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import chain, product
 
 import torch
 from cachetools import LRUCache
@@ -12,6 +12,7 @@ from gipl.config.fields import Flip
 from gipl.data.images import load_image
 from gipl.data.records import Image
 from gipl.inference.runner import Runner
+from gipl.nn.batches import chunks
 from gipl.nn.tensors import Candidates
 
 
@@ -57,6 +58,17 @@ class Predictor:
         return view.pixels(pixels)
 
     def candidates(self, image: Image, view: View = UNFLIPPED) -> Candidates:
-        """What the detector finds in this view, in the pixels of the original, unflipped image."""
-        found = self.runner.candidates(self.pixels(image, view), image.width, image.height)
-        return replace(found, boxes=view.boxes(found.boxes, image.width, image.height))
+        """What the detector finds in this view, in the pixels of the original, unflipped image. They are on the CPU."""
+        return next(self.each([image], [view]))[0].cpu()
+
+    def each(self, images: Iterable[Image], views: Sequence[View] = (UNFLIPPED,)) -> Iterator[list[Candidates]]:
+        """The same for each view of each image, computed in batches and left on the device."""
+
+        def of(shown: Sequence[tuple[Image, View]]) -> Iterator[Candidates]:
+            sizes = [(image.width, image.height) for image, _ in shown]
+            batch = self.runner.candidates([self.pixels(*one) for one in shown], sizes, recurs=True)
+            for found, (_, view), size in zip(batch, shown, sizes, strict=True):
+                yield replace(found, boxes=view.boxes(found.boxes, *size))
+
+        batches = chunks(product(images, views), self.runner.batch_size)
+        return chunks(chain.from_iterable(map(of, batches)), len(views))

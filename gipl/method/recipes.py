@@ -29,8 +29,6 @@ class Recipes:
         return Recipe(
             steps=train.steps or math.ceil(length * _steps(detector, images)),
             batch_size=detector.batch_size,
-            devices=train.devices,
-            accumulate=train.accumulate,
             learning_rates=learning_rates,
             weight_decay=detector.weight_decay,
             clip=detector.clip,

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 # Part of the stored form of every key. Without these entries, no finished run would be found again.
 KEY_LAYOUT = {"rounds": None, "generation": None, "selection": None}
+RECIPE_LAYOUT = {"devices": 1, "accumulate": 1}
 
 
 class Setup(Frozen):
@@ -101,7 +102,7 @@ class Stage(Stored):
 
     def for_key(self) -> dict[str, Any]:
         own = super().for_key()
-        setup = own.pop("setup")
+        setup, own["recipe"] = own.pop("setup"), RECIPE_LAYOUT | own["recipe"]
         return {**KEY_LAYOUT, **own, **setup, "name": self.name, "parent": self.parent and self.parent.for_key()}
 
     @property

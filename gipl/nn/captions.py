@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from gipl.errors import UserError
+from gipl.nn.batches import to_device
 from gipl.nn.tensors import Candidates, Example
 
 SHORTER = "in dataset.prompts or dataset.prompts_file."
@@ -22,7 +23,7 @@ class Caption:
     owned: Tensor  # classes x tokens: 1 where the token belongs to the class's words
 
     def to(self, device: torch.device) -> "Caption":
-        return replace(self, ids=self.ids.to(device), owned=self.owned.to(device))
+        return replace(self, ids=to_device(self.ids, device), owned=to_device(self.owned, device))
 
     def scores(self, logits: Tensor) -> Tensor:
         """From a logit for each token, a score for each class: the mean probability of its tokens."""

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,26 +32,41 @@ class FeatureCache:
     _room: float = 0
     _writes: int = 0
 
-    def get(self, model: str, pixels: Tensor, compute: Callable[[], Tensor], recurs: bool = False) -> Tensor:
-        """The features of these pixels under any frozen model. `model` must identify its weights and its arithmetic."""
-        key = digest([model, pixels.shape, hashlib.sha256(pixels.contiguous().numpy().data).hexdigest()])
-        features = _IN_MEMORY.get(key)
-        if features is None:
-            features = self._from_disk(self.folder / f"{key}.safetensors", compute) if self.folder else compute()
-        if recurs and features.nbytes <= _IN_MEMORY.maxsize:
-            _IN_MEMORY[key] = features
-        return features
+    def get(
+        self,
+        model: str,
+        inputs: Sequence[Tensor],
+        compute: Callable[[Sequence[Tensor]], Sequence[Tensor]],
+        recurs: bool = False,
+    ) -> list[Tensor]:
+        """The features of each input under any frozen model. `model` must identify its weights and its arithmetic.
 
-    def _from_disk(self, path: Path, compute: Callable[[], Tensor]) -> Tensor:
-        with suppress(OSError, Damaged):
-            os.utime(path)
-            return read_tensors(path)[0]["features"]
-        features = compute()
+        `compute` gets all the inputs that are not cached at once.
+        """
+        if not (recurs or self.folder):  # nothing would be kept, so nothing is hashed
+            return list(compute(inputs))
+        keys = [digest([model, one.shape, hashlib.sha256(one.contiguous().numpy().data).hexdigest()]) for one in inputs]
+        found = {key: features for key in keys if (features := self._read(key)) is not None}
+        if missing := {key: one for key, one in zip(keys, inputs, strict=True) if key not in found}:
+            for key, features in zip(missing, compute(list(missing.values())), strict=True):
+                found[key] = features.clone() if len(missing) > 1 else features  # a view would keep its whole batch
+                self._write(key, features)
+        if recurs:
+            _IN_MEMORY.update({key: one for key, one in found.items() if one.nbytes <= _IN_MEMORY.maxsize})
+        return [found[key] for key in keys]
+
+    def _read(self, key: str) -> Tensor | None:
+        if key not in _IN_MEMORY and self.folder:
+            with suppress(OSError, Damaged):
+                os.utime(path := self.folder / f"{key}.safetensors")
+                return read_tensors(path)[0]["features"]
+        return _IN_MEMORY.get(key)
+
+    def _write(self, key: str, features: Tensor) -> None:
         with suppress(OSError):  # a run does not fail for want of a cache
-            if self._reserve(path.parent, features.nbytes):
-                write_tensors(path, {"features": features})
+            if self.folder and self._reserve(self.folder, features.nbytes):
+                write_tensors(path := self.folder / f"{key}.safetensors", {"features": features})
                 remove_drafts(path)
-        return features
 
     def _reserve(self, folder: Path, size: int) -> bool:
         """Files that this run has used are never dropped for it, or a long pass would leave nothing for the next."""

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -15,14 +15,23 @@ from torch import Tensor, nn
 
 from gipl.errors import UserError
 from gipl.hub.specs import Compute
+from gipl.nn.gpu_faults import cuda_fault, idle_gpu_note, mps_fault
+from gipl.terminal import say
 
 LIBRARIES = ("torch", "transformers")
+NO_CHECKS = "TRANSFORMERS_DISABLE_TORCH_CHECK"  # its checks of shapes make every decoder layer wait for the GPU
+OUT_OF_MEMORY = (
+    "The GPU ran out of memory. Set train.accumulate=2 or more to take each batch in parts, or "
+    "train.checkpointing=true to keep fewer activations. Neither changes the recipe, and the run resumes. "
+    "If one image does not fit, lower detector.image_size."
+)
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: str
     precision: str
+    note: str | None = field(default=None, compare=False)  # why a GPU that the machine has is not used
 
     @property
     def dtype(self) -> torch.dtype:
@@ -32,6 +41,39 @@ class Hardware:
     def arithmetic(self) -> list[object]:
         """All that decides how a result is rounded."""
         return [self.device, self.precision, torch.get_num_threads(), *_machine()]
+
+    @property
+    def name(self) -> str:
+        if self.device == "cuda":
+            return torch.cuda.get_device_name()
+        return "Apple's GPU" if self.device == "mps" else "the CPU"
+
+    def announce(self, processes: int = 1) -> None:
+        if self.note:
+            say(f"The GPU is not used. {self.note}", "yellow")
+        precision = self.precision + {"float16": " with loss scaling"}.get(self.precision, "")
+        precision += " and TF32" if self.device == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else ""
+        say(f"Running on {self.name} in {precision}" + (f", in {processes} processes." if processes > 1 else "."))
+
+    @contextmanager
+    def in_use(self, out_of_memory: str = OUT_OF_MEMORY) -> Iterator[None]:
+        """Switch on what a GPU needs to be quick, for a while, and turn its errors into messages."""
+        with ExitStack() as undo:
+            if self.device == "cuda" and not torch.backends.cuda.matmul.allow_tf32:
+                torch.backends.cuda.matmul.allow_tf32 = True
+                undo.callback(setattr, torch.backends.cuda.matmul, "allow_tf32", False)
+            if self.device != "cpu" and NO_CHECKS not in os.environ:
+                os.environ[NO_CHECKS] = "1"
+                undo.callback(os.environ.pop, NO_CHECKS, None)
+            try:
+                yield
+            except RuntimeError as error:
+                said = str(error)
+                if isinstance(error, torch.OutOfMemoryError) or "out of memory" in said or "ALLOC_FAILED" in said:
+                    raise UserError(out_of_memory) from error
+                if self.device == "mps" and isinstance(error, NotImplementedError):
+                    raise UserError(f"{said.partition('. ')[0]}. Use train.device=cpu.") from error
+                raise
 
 
 @cache
@@ -62,17 +104,43 @@ def keep_float32(*layers: nn.Module) -> None:
         layer.forward = partial(exact, layer.forward)
 
 
-def choose_hardware(compute: Compute) -> Hardware:
-    if compute.device == "cuda" and not torch.cuda.is_available():
-        raise UserError("train.device=cuda, but torch finds no GPU. Check the driver, or use train.device=cpu.")
-    device = "cuda" if compute.device != "cpu" and torch.cuda.is_available() else "cpu"
-    # Emulated bfloat16 can be a hundred times slower than float32.
-    if device == "cuda":
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    if compute.precision == "bfloat16" and not native:
-        raise UserError(f"This {device} device has no bfloat16 instructions. Use train.precision=auto.")
+def repair_batch_norm(network: nn.Module) -> None:
+    """On a CPU, torch's BatchNorm misreads a transposed gradient of a single image, as RT-DETR gives it."""
+    for layer in network.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.register_forward_hook(_make_the_gradient_contiguous)
+
+
+def _make_the_gradient_contiguous(_: nn.Module, __: object, output: Tensor) -> None:
+    if output.requires_grad and output.is_cpu:
+        output.register_hook(Tensor.contiguous)
+
+
+def choose_hardware(compute: Compute, operators: Sequence[str] = ()) -> Hardware:
+    """`operators` are those that the model needs and Apple's GPU may lack."""
+    device, note = _device(compute.device, operators)
+    precisions = _precisions(device)
+    if compute.precision not in ("auto", *precisions):
+        raise UserError(f"This {device} device has no {compute.precision} instructions. Use train.precision=auto.")
     if (allowed := allowed_cpus()) and allowed < torch.get_num_threads() and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(allowed)
-    return Hardware(device, "bfloat16" if native and compute.precision != "float32" else "float32")
+    return Hardware(device, precisions[0] if compute.precision == "auto" else compute.precision, note)
+
+
+def _device(wanted: str, operators: Sequence[str]) -> tuple[str, str | None]:
+    if wanted != "auto":
+        if fault := cuda_fault() if wanted == "cuda" else wanted == "mps" and mps_fault(operators):
+            raise UserError(f"train.device={wanted} cannot be used. {fault} To use the CPU, set train.device=cpu.")
+        return wanted, None
+    if torch.backends.mps.is_available():
+        return ("cpu", fault) if (fault := mps_fault(operators)) else ("mps", None)
+    return ("cpu", idle_gpu_note()) if cuda_fault() else ("cuda", None)
+
+
+def _precisions(device: str) -> list[str]:
+    """Those that the device has instructions for, best first. An emulated one can be a hundred times slower."""
+    if device == "cuda":
+        if torch.cuda.is_bf16_supported(including_emulation=False):
+            return ["bfloat16", "float16", "float32"]
+        return ["float16", "float32"] if torch.cuda.get_device_capability()[0] >= 7 else ["float32", "float16"]
+    return ["bfloat16", "float32"] if device == "cpu" and torch.cpu._is_avx512_bf16_supported() else ["float32"]

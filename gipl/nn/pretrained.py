@@ -37,6 +37,7 @@ def load_model(base: Pretrained, architecture: str, may_hold_more: bool = False)
             base.path,
             dtype=torch.float32,
             use_safetensors=True,
+            use_kernels=False,  # or on a GPU, transformers would download compiled code from the hub, and run it
             output_loading_info=True,
             ignore_mismatched_sizes=True,
         )

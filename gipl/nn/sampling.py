@@ -9,6 +9,11 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag
 
 
+def is_quicker_for(values: Tensor) -> bool:
+    """Whether to use `sampled`. On a GPU, callers use the operators of torch and torchvision."""
+    return values.is_cpu
+
+
 def _neighbours(positions: Tensor, length: Tensor | int) -> tuple[Tensor, Tensor]:
     """The cells on either side along one axis, as a new first axis, and their weights: 0 for a cell outside."""
     before = positions.detach().floor()

@@ -1,81 +1,65 @@
 """The loss of a detector that predicts a set of boxes, each matched to one object or to none. All in float32."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
-from scipy.optimize import linear_sum_assignment
 from torch import Tensor
-from torch.nn.functional import logsigmoid, one_hot
-from torchvision.ops import box_convert, generalized_box_iou, generalized_box_iou_loss, sigmoid_focal_loss
+from torch.nn.functional import one_hot
+from torchvision.ops import box_area, box_convert, sigmoid_focal_loss
 
+from gipl.nn.loss_term import Term
+from gipl.nn.matching import ALPHA, GAMMA, WEIGHTS, Matcher, class_cost
 from gipl.nn.tensors import Example, mostly_inside
 
-WEIGHTS = {"class": 2.0, "l1": 5.0, "giou": 2.0}  # of the loss and of the matching cost
-ALPHA, GAMMA = 0.25, 2.0
 
-Terms = dict[str, Tensor]
-Matcher = Callable[[Tensor, Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
-
-
-def class_cost(logits: Tensor) -> Tensor:
-    """How much more focal loss each output has as an object than as background."""
-    as_object = -ALPHA * (-logits).sigmoid() ** GAMMA * logsigmoid(logits)
-    return as_object + (1 - ALPHA) * logits.sigmoid() ** GAMMA * logsigmoid(-logits)
+def is_ignored(logits: Tensor, boxes: Tensor, example: Example) -> Tensor:
+    """Whether each of one image's predictions is left out of the loss, unless it is matched. Layers may come first."""
+    in_region = mostly_inside(boxes.detach().flatten(0, -2).clamp(0, 1), example.ignored).view(boxes.shape[:-1])
+    best = logits.detach().amax(dim=-1).topk(round(example.ignore_top * logits.shape[-2])).indices
+    return in_region.scatter(-1, best, True)
 
 
-def hungarian(costs: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The indices of the matched predictions, and of their objects. Objects beyond the predictions go unmatched."""
-    centred, true_centred = (box_convert(corners, "xyxy", "cxcywh") for corners in (boxes, true_boxes))
-    cost = (
-        WEIGHTS["class"] * costs[:, labels]
-        + WEIGHTS["l1"] * torch.cdist(centred, true_centred, p=1)
-        - WEIGHTS["giou"] * generalized_box_iou(boxes, true_boxes)
-    )
-    # A diverged model is reported by its loss, which says more than the solver would.
-    rows, columns = linear_sum_assignment(cost.nan_to_num(0, 0, 0).cpu().numpy())
-    return torch.as_tensor(rows, device=boxes.device), torch.as_tensor(columns, device=boxes.device)
+def class_loss(logits: Tensor, targets: Tensor, ignored: Tensor) -> Tensor:
+    """Each prediction's focal loss. One without a target is background, unless it is `ignored`."""
+    losses = sigmoid_focal_loss(logits, targets, ALPHA, GAMMA).sum(dim=-1)
+    return losses.masked_fill(ignored & (targets == 0).all(dim=-1), 0)
 
 
-def class_loss(logits: Tensor, boxes: Tensor, rows: Tensor, wanted: Tensor, example: Example) -> Tensor:
-    """The summed focal loss. The matched `rows` have the targets `wanted`. The others are background, or ignored."""
-    targets = torch.zeros_like(logits)
-    targets[rows] = wanted
-    loss_mask = ~mostly_inside(boxes.detach().clamp(0, 1), example.ignored)
-    loss_mask[logits.detach().amax(dim=1).topk(round(example.ignore_top * len(logits))).indices] = False
-    loss_mask[rows] = True
-    return sigmoid_focal_loss(logits[loss_mask], targets[loss_mask], ALPHA, GAMMA, "sum")
+def giou_loss(boxes: Tensor, truth: Tensor, eps: float) -> Tensor:
+    """For each pair of boxes. torchvision's version waits for the GPU."""
+    overlap = (boxes[:, 2:].minimum(truth[:, 2:]) - boxes[:, :2].maximum(truth[:, :2])).clamp(min=0)
+    hull = boxes[:, 2:].maximum(truth[:, 2:]) - boxes[:, :2].minimum(truth[:, :2])
+    shared, enclosing = overlap[:, 0] * overlap[:, 1], hull[:, 0] * hull[:, 1]
+    union = box_area(boxes) + box_area(truth) - shared
+    return 1 - (shared / (union + eps) - (enclosing - union) / (enclosing + eps))
 
 
 def set_loss(
-    logits: Sequence[Tensor] | Tensor,
-    boxes: Sequence[Tensor] | Tensor,
-    batch: Sequence[Example],
-    owned: Sequence[Tensor] | None = None,
-    matcher: Matcher = hungarian,
-    l1_of: str = "cxcywh",
-) -> Terms:
-    """Weighted focal, L1 and GIoU terms per match, from each image's logits and xyxy boxes.
+    logits: Tensor, boxes: Tensor, batch: Sequence[Example], owned: Tensor | None = None, matcher: Matcher | None = None
+) -> dict[str, Term]:
+    """Weighted focal, L1 and GIoU terms, from logits and xyxy boxes with the axes layer (optional), image and query.
 
-    There is a logit for each class, unless `owned` says for each image which of its logits each class owns.
+    There is a logit for each class, unless `owned`, which is classes x logits, says which logits each class owns.
     """
-    terms: dict[str, list[Tensor]] = {name: [] for name in WEIGHTS}
-    matched = 0
-    for index, (own_logits, own_boxes, example) in enumerate(zip(logits, boxes, batch, strict=True)):
-        own_logits, own_boxes, example = own_logits.float(), own_boxes.float(), example.on(own_boxes.device)
-        with torch.no_grad():
-            costs = class_cost(own_logits)
-            if owned:
-                costs = costs @ owned[index].T / owned[index].sum(dim=1)
-            rows, columns = matcher(costs, own_boxes, example.boxes, example.labels)
-        matched += len(rows)
+    logits, boxes = (one.float().reshape(-1, *one.shape[-3:]) for one in (logits, boxes))
+    batch, matcher = [example.on(boxes.device) for example in batch], matcher or Matcher()
+    with torch.no_grad():
+        ignored = torch.stack([is_ignored(logits[:, at], boxes[:, at], one) for at, one in enumerate(batch)], dim=1)
+        costs = class_cost(logits) if owned is None else class_cost(logits) @ owned.T / owned.sum(dim=1)
+        layers, images, queries, objects = matcher(costs, boxes, batch)
 
-        labels, pairs = example.labels[columns], (own_boxes[rows], example.boxes[columns])
-        wanted = owned[index][labels] if owned else one_hot(labels, own_logits.shape[1]).float()
-        terms["class"].append(class_loss(own_logits, own_boxes, rows, wanted, example))
-        terms["l1"].append(torch.sub(*(box_convert(corners, "xyxy", l1_of) for corners in pairs)).abs().sum())
-        terms["giou"].append(generalized_box_iou_loss(*pairs, "sum", eps=1e-12))  # the boxes are fractions, and small
-    return {name: WEIGHTS[name] * torch.stack(values).sum() / max(matched, 1) for name, values in terms.items()}
+    labels = torch.cat([example.labels for example in batch])[objects]
+    pairs = boxes[layers, images, queries], torch.cat([example.boxes for example in batch])[objects]
+    wanted = one_hot(labels, logits.shape[-1]).float() if owned is None else owned[labels]
+    targets = torch.zeros_like(logits).index_put_((layers, images, queries), wanted)
 
+    def by_layer(values: Tensor) -> Tensor:
+        return values.new_zeros(len(logits)).index_add(0, layers, values)
 
-def over_layers(layers: Sequence[Terms], reduce: Callable[[Tensor], Tensor]) -> Terms:
-    return {name: reduce(torch.stack([terms[name] for terms in layers])) for name in WEIGHTS}
+    sums = {
+        "class": class_loss(logits, targets, ignored).sum(dim=(1, 2)),
+        "l1": by_layer(torch.sub(*(box_convert(one, "xyxy", matcher.l1_format) for one in pairs)).abs().sum(dim=1)),
+        "giou": by_layer(giou_loss(*pairs, eps=1e-12)),  # the boxes are fractions, and small
+    }
+    counts = None if matcher.one_to_one else by_layer(torch.ones_like(labels, dtype=torch.float32))
+    return {name: Term(WEIGHTS[name] * values, counts, logits.shape[2]) for name, values in sums.items()}

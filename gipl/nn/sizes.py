@@ -24,9 +24,13 @@ def by_short_side(width: int, height: int, image_size: int) -> tuple[int, int]:
     return min(most, side * width // short), min(most, side * height // short)
 
 
+def padded_size(height: int, width: int) -> tuple[int, int]:
+    return STRIDE * math.ceil(height / STRIDE), STRIDE * math.ceil(width / STRIDE)
+
+
 def padded(images: Sequence[Tensor]) -> Tensor:
     """One batch, with zeros on the right and below up to a whole stride."""
-    height, width = (STRIDE * math.ceil(max(image.shape[axis] for image in images) / STRIDE) for axis in (1, 2))
+    height, width = padded_size(*(max(image.shape[axis] for image in images) for axis in (1, 2)))
     return torch.stack([pad(image, (0, width - image.shape[2], 0, height - image.shape[1])) for image in images])
 
 

@@ -31,8 +31,11 @@ class _SparseBackward(torch.autograd.Function):
 
 
 def with_sparse_backward(layers: Callable[[Tensor], Tensor], values: Tensor, weights: Iterable[Tensor]) -> Tensor:
-    """`layers(values)`, for layers that treat each row alone and draw nothing at random."""
+    """`layers(values)`, for layers that treat each row alone and draw nothing at random.
+
+    On a GPU, finding the rows would cost more than the whole backward pass.
+    """
     trained = [weight for weight in weights if weight.requires_grad]
-    if torch.compiler.is_compiling() or not (trained or values.requires_grad):
+    if torch.compiler.is_compiling() or not values.is_cpu or not (trained or values.requires_grad):
         return layers(values)
     return _SparseBackward.apply(layers, values, *trained)

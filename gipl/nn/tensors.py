@@ -9,6 +9,7 @@ from torch import Tensor
 from torchvision.ops import batched_nms, box_area
 
 from gipl.data.records import Box
+from gipl.nn.batches import to_device
 
 # Suppression looks at this many of the best candidate-class pairs for each box that it may keep.
 PAIRS_PER_DETECTION = 10
@@ -31,8 +32,12 @@ class Example:
 
     def on(self, device: torch.device) -> "Example":
         """A copy with its labels on that device. The pixels stay, since their features may be cached."""
-        moved = {name: getattr(self, name).to(device) for name in ("boxes", "labels", "ignored")}
-        return replace(self, **moved)
+        boxes, labels, ignored = (to_device(own, device) for own in (self.boxes, self.labels, self.ignored))
+        return replace(self, boxes=boxes, labels=labels, ignored=ignored)
+
+    def pin_memory(self) -> "Example":
+        """A DataLoader calls this, so that the pixels can be copied to a GPU while it works."""
+        return replace(self, pixels=self.pixels.pin_memory())
 
 
 @dataclass
@@ -57,7 +62,10 @@ class Candidates:
         return replace(self, **{name: part[index] for name, part in vars(self).items() if part is not None})
 
     def rows(self, kept: Tensor) -> "Candidates":
-        return replace(self, **{name: part.cpu()[kept] for name, part in vars(self).items() if part is not None})
+        return replace(self, **{name: part[kept] for name, part in vars(self).items() if part is not None})
+
+    def cpu(self) -> "Candidates":
+        return replace(self, **{name: part.cpu() for name, part in vars(self).items() if part is not None})
 
     def detections(self, nms: float, max_detections: int, uncapped_from: float = math.inf) -> tuple[Box, ...]:
         """The best boxes after class-wise NMS, best first. Those that score `uncapped_from` may exceed the cap."""
@@ -80,7 +88,7 @@ torch.export.register_dataclass(Candidates, serialized_type_name="gipl.Candidate
 
 
 def as_records(boxes: Tensor, labels: Tensor, scores: Tensor, ignore: bool = False) -> tuple[Box, ...]:
-    corners = boxes.double().round(decimals=2).tolist()
+    corners = boxes.cpu().double().round(decimals=2).tolist()
     return tuple(
         Box((left, top, right, bottom), label, ignore, "pseudo", float(f"{score:.7g}"))
         for (left, top, right, bottom), label, score in zip(corners, labels.tolist(), scores.tolist(), strict=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 from gipl.config.component import Component
 from gipl.config.schema import Config, LoggerConfig
@@ -22,10 +23,12 @@ from gipl.planning.advice import advice
 
 @dataclass(frozen=True)
 class Resources:
-    """How the stages are run. None of this changes their results."""
+    """How the stages are run. None of this changes their recipes."""
 
     devices: int
     cache_gb: float
+    accumulate: int = 1
+    workers: int | Literal["auto"] = 0
     save_every: float = 0
     checkpointing: bool = False
     loggers: tuple[Component, ...] = ()
@@ -170,7 +173,8 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
     resources = Resources(train.devices, train.cache_gb)
     if config.trains:
         loggers = tuple(config.loggers.values())
-        resources = replace(resources, save_every=train.save_every, checkpointing=train.checkpointing, loggers=loggers)
+        in_training = {name: getattr(train, name) for name in ("accumulate", "workers", "save_every", "checkpointing")}
+        resources = replace(resources, **in_training, loggers=loggers)
     return Plan(
         config=config,
         task=task,

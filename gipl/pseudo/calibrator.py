@@ -63,8 +63,8 @@ def observe(
     Only the first `support` images calibrate, since a copy of a given box in a composed scene adds no information.
     """
     at_given, proposals = [], []
-    for image in track(images, title):
-        views = [predictor.candidates(image, view) for view in predictor.views[: None if settings.vote_flips else 1]]
+    found = predictor.each(images, predictor.views[: None if settings.vote_flips else 1])
+    for image, views in zip(track(images, title), found, strict=True):
         at_given.append(vote(corners_of(image.objects), views, settings))
         proposals.append(propose(image, views, settings))
     return Calibrator(images[:support], at_given[:support], settings), at_given, proposals

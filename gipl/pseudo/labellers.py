@@ -27,8 +27,8 @@ class FixedThreshold(Labeller):
 
     def label(self, images: Images, predictor: Predictor, round: Round) -> Labels:
         return [
-            algorithm_1(image, predictor.candidates(image), self.score, self.nms, self.match_iou)
-            for image in track(images, round.title)
+            algorithm_1(image, found, self.score, self.nms, self.match_iou)
+            for image, [found] in zip(track(images, round.title), predictor.each(images), strict=True)
         ]
 
 

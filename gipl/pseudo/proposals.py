@@ -9,19 +9,22 @@ from torchvision.ops import box_iou, nms
 
 from gipl.config.method import Proposing
 from gipl.data.records import Image
+from gipl.nn.batches import to_device
 from gipl.nn.tensors import Candidates, corners_of, mostly_inside
 
 
 @dataclass(frozen=True)
 class Proposals:
+    """On the CPU, wherever their candidates are."""
+
     boxes: Tensor  # N x 4
     logits: Tensor  # N x classes
 
 
 def is_new(boxes: Tensor, image: Image, match_iou: float) -> Tensor:
     """Whether each box matches no given box of any class, and lies in no crowd region."""
-    on_given = box_iou(boxes, corners_of(image.objects)) >= match_iou
-    return ~(on_given.any(dim=1) | mostly_inside(boxes, corners_of(image.ignored)))
+    given, crowds = (to_device(corners_of(kind), boxes.device) for kind in (image.objects, image.ignored))
+    return ~((box_iou(boxes, given) >= match_iou).any(dim=1) | mostly_inside(boxes, crowds))
 
 
 def propose(image: Image, views: Sequence[Candidates], settings: Proposing) -> Proposals:
@@ -34,15 +37,16 @@ def propose(image: Image, views: Sequence[Candidates], settings: Proposing) -> P
 
 def vote(boxes: Tensor, views: Sequence[Candidates], settings: Proposing) -> Proposals:
     """Box voting: each box's corners and logits come from the candidates that match it, averaged over the views."""
+    boxes = to_device(boxes, views[0].boxes.device)
     parts = zip(*(_vote_in(view, boxes, settings) for view in views), strict=True)
-    return Proposals(*(torch.stack(part).mean(dim=0) for part in parts))
+    return Proposals(*(torch.stack(part).mean(dim=0).cpu() for part in parts))
 
 
 def _vote_in(view: Candidates, boxes: Tensor, settings: Proposing) -> tuple[Tensor, Tensor]:
     """Where no candidate matches a box, the nearest one gives its scores, but does not move it."""
     overlaps, rows = box_iou(boxes, view.boxes).topk(min(settings.max_voters, len(view.boxes)))
     matches = overlaps > settings.match_iou
-    voters = matches | (torch.arange(rows.shape[1]) == 0)
+    voters = matches | (torch.arange(rows.shape[1], device=rows.device) == 0)
     scores = view.scores[rows] * voters[..., None]
     weights = (scores.amax(dim=2).square() + 1e-20)[..., None] * voters[..., None]
     mean = (weights * view.boxes[rows]).sum(dim=1) / weights.sum(dim=1)

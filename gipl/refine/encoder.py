@@ -17,7 +17,7 @@ from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import Hardware
 from gipl.nn.pretrained import load_model
 from gipl.nn.tensors import around, sides_of
-from gipl.refine.frozen_model import FrozenModel, grid_for, in_batches, resized
+from gipl.refine.frozen_model import FrozenModel, grid_for, resized
 
 BATCH = 16
 CROP_MARGIN = 1.1
@@ -51,7 +51,7 @@ class Encoder(FrozenModel):
 
         def describe(boxes: Tensor) -> Tensor:
             on_map = (boxes / size * torch.tensor([columns, rows] * 2)).to(feature_map.device)
-            parts = [in_batches(of_crops, boxes / factor, BATCH), _pooled(feature_map, on_map)]
+            parts = [self.in_batches(of_crops, boxes / factor, BATCH), _pooled(feature_map, on_map)]
             return torch.cat(parts, dim=1).half().cpu()
 
         return describe

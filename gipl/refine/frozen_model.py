@@ -6,16 +6,18 @@ from contextlib import contextmanager
 import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import normalize, pil_to_tensor
+from torchvision.transforms.v2.functional import pil_to_tensor
 
 from gipl.files import digest
 from gipl.hub.specs import RESULTS_VERSION
 from gipl.hub.weights import Pretrained
+from gipl.nn.batches import normalised, to_device
 from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import Hardware
 from gipl.nn.onednn_pack import pack_frozen_layers
+from gipl.nn.sizes import MEAN, STD
 
-MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
+GPU_BATCH = 128
 
 
 class FrozenModel:
@@ -27,18 +29,26 @@ class FrozenModel:
     @contextmanager
     def running(self) -> Iterator[None]:
         hardware = self.hardware
-        with torch.no_grad(), torch.autocast(hardware.device, torch.bfloat16, enabled=hardware.precision != "float32"):
+        with torch.no_grad(), torch.autocast(hardware.device, hardware.dtype, enabled=hardware.precision != "float32"):
             yield
 
     def cached(self, function: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
         """The function's output for a batch of uint8 images, which it gets normalised and on the device."""
 
-        def compute() -> Tensor:
+        def compute(_: object) -> list[Tensor]:
             with self.running():
-                return function(normalize(pixels.to(self.hardware.device) / 255, MEAN, STD)).half().contiguous()
+                values = normalised(to_device(pixels, self.hardware.device) / 255, MEAN, STD)
+                return [function(values).half().contiguous()]
 
         key = digest([RESULTS_VERSION, function.__qualname__, self.base.identity.digest, self.hardware.arithmetic])
-        return self.cache.get(key, pixels, compute).float()
+        return self.cache.get(key, [pixels], compute)[0].float()
+
+    def in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor, cpu_batch: int) -> Tensor:
+        """On a CPU the last batch is filled up, because it compiles and keeps its kernels anew for every batch size."""
+        if self.hardware.device != "cpu":
+            return torch.cat([function(batch) for batch in rows.split(GPU_BATCH)])
+        filled = torch.cat([rows, rows[[0] * (-len(rows) % cpu_batch)]])
+        return torch.cat([function(batch) for batch in filled.split(cpu_batch)])[: len(rows)]
 
 
 def resized(picture: PIL.Image.Image, size: tuple[int, int], box: tuple[float, ...] | None = None) -> Tensor:
@@ -50,9 +60,3 @@ def grid_for(picture: PIL.Image.Image, cells: int) -> tuple[int, int]:
     """The columns and rows of a grid of about so many cells, which are about square."""
     columns = min(cells, max(1, round((cells * picture.width / picture.height) ** 0.5)))
     return columns, max(1, round(cells / columns))
-
-
-def in_batches(function: Callable[[Tensor], Tensor], rows: Tensor, size: int) -> Tensor:
-    """The last batch is filled up, because a CPU compiles and keeps its kernels anew for every batch size."""
-    filled = torch.cat([rows, rows[[0] * (-len(rows) % size)]])
-    return torch.cat([function(batch) for batch in filled.split(size)])[: len(rows)]

@@ -17,7 +17,7 @@ from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import Hardware
 from gipl.nn.pretrained import load_model
 from gipl.nn.tensors import around, sides_of
-from gipl.refine.frozen_model import FrozenModel, grid_for, in_batches, resized
+from gipl.refine.frozen_model import FrozenModel, grid_for, resized
 
 BATCH = 4
 STRIDE = 16  # px for each cell of the coarsest feature map
@@ -45,7 +45,8 @@ class Segmenter(FrozenModel):
         widths = [16 * decoder.conv_s0.out_channels, 4 * decoder.conv_s1.out_channels, decoder.hidden_size]
         maps = [pixel_shuffle(part, scale) for part, scale in zip(packed.split(widths, dim=1), SCALES, strict=True)]
         to_cells = torch.tensor([columns / picture.width, rows / picture.height] * 2)
-        return in_batches(partial(self._decode, maps), (boxes * to_cells).to(packed.device), BATCH).cpu() / to_cells
+        in_cells = (boxes * to_cells).to(packed.device)
+        return self.in_batches(partial(self._decode, maps), in_cells, BATCH).cpu() / to_cells
 
     def _maps(self, pixels: Tensor) -> Tensor:
         """The three feature maps as one tensor, with the finer ones' positions folded into channels."""

@@ -1,5 +1,6 @@
 """A run's folder: its status and log while it runs, and the previews of its pictures."""
 
+import errno
 import logging
 import traceback
 from collections.abc import Iterator
@@ -54,6 +55,10 @@ def clean_up(folder: Path) -> None:
     if read_status(folder) != (finished := Status(state="finished")):
         write_status(folder, finished)
     remove_drafts(*folder.rglob("[!.]*"))
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def reason_for(error: BaseException) -> str:

@@ -129,7 +129,7 @@ def reported_status(folder: Path) -> Status:
 def statuses(folders: Iterable[Path]) -> dict[Path, Status]:
     """The true status of each run: one whose process or job has gone has failed."""
     said = {folder: reported_status(folder) for folder in folders}
-    queue = _ask_slurm({status.job.user for status in said.values() if status.job and status.active})
+    queue = queue_of({status.job.user for status in said.values() if status.job and status.active})
     found = {}
     for folder, status in said.items():
         found[folder] = _checked(folder, status, queue) if status.active else status
@@ -167,14 +167,17 @@ def _is_alive(process: Process, heartbeat_file: Path) -> bool:
         return False
 
 
-def _ask_slurm(users: set[str]) -> dict[str, tuple[str, str]] | None:
+def queue_of(users: set[str]) -> dict[str, tuple[str, str]] | None:
     """The state of each of these users' jobs, with its reason. None where SLURM cannot be asked."""
-    if not users:
-        return None
     ask = ["squeue", "--noheader", "--array", "--all", "--states=all", "--format=%i|%T|%r", f"--user={','.join(users)}"]
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # filters
-    try:
-        lines = subprocess.run(ask, capture_output=True, text=True, check=True, timeout=60, env=environment).stdout
-    except (OSError, subprocess.SubprocessError):
+    if not users or (lines := ask_slurm(*ask)) is None:
         return None
     return {id_: (state, reason) for id_, state, reason in (line.split("|", 2) for line in lines.splitlines())}
+
+
+def ask_slurm(*command: str) -> str | None:
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}  # filters
+    try:
+        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=60, env=environment).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 from typing import Any
 
@@ -26,12 +27,22 @@ from gipl.tracking.summary import show_result
 TIMEOUT = 300
 
 
+def _require_gpu() -> None:
+    from gipl.nn.gpu_faults import cuda_fault
+
+    if fault := cuda_fault():
+        raise UserError(
+            f"The job asked SLURM for a GPU, but cannot use one on {socket.gethostname()}. {fault} "
+            "To train on CPUs, set train.device=cpu."
+        )
+
+
 class RunJob(Checkpointable):
     """Holds the settings as they were at submission, so that an edit to a YAML file changes no queued job."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, has_gpu: bool) -> None:
         self.settings: dict[str, Any] = plan.config.settings()
-        self.folder, self.stages = plan.folder, to_compute(plan)
+        self.folder, self.stages, self.has_gpu = plan.folder, [stage.key for stage in to_compute(plan)], has_gpu
         self.import_path = [os.path.abspath(folder) for folder in sys.path]  # noqa: PTH100  # for the user's own classes
 
     def __call__(self) -> None:
@@ -54,6 +65,8 @@ class RunJob(Checkpointable):
             self._fail(job, reason_for(error))
 
     def _run(self, job: Job) -> None:
+        if self.has_gpu:
+            _require_gpu()
         config = Config.model_validate(self.settings)
         plan = plan_run(config, Tasks())
         if plan.folder != self.folder:

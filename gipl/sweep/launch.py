@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Sequence
 from functools import partial
+from typing import Literal
 
 from gipl.config.compose import Sweep
 from gipl.config.launcher import Slurm
@@ -20,16 +21,17 @@ from gipl.store.result import read_result
 from gipl.store.status import is_finished, is_verified, statuses
 from gipl.store.study import Request, write_sweep
 from gipl.sweep.local import run_here
-from gipl.sweep.slurm import check_slurm, submit, watch
+from gipl.sweep.parallel import gpus_of_each_job, run_in_parallel
+from gipl.sweep.slurm import check_slurm, submit_and_watch
 from gipl.terminal import counted, say
 from gipl.tracking.overview import describe
 from gipl.tracking.summary import show_dry_run, show_result, show_sweep
 from gipl.tracking.wandb import check_key, is_unsent
 
 
-def launch(sweep: Sweep, command: str) -> list[Plan] | None:
+def launch(sweep: Sweep, command: str, tasks: Tasks | None = None) -> list[Plan] | None:
     """The plan of each of the sweep's runs, once all have finished. None after a dry run, or while jobs are queued."""
-    tasks, configs = Tasks(), [config for _, config in sweep.runs]
+    tasks, configs = tasks or Tasks(), [config for _, config in sweep.runs]
     plans = [plan_run(config, tasks) for config in configs]
     refuse_unused(sweep.typed, configs, partial(bare_plan, tasks=tasks))
     # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.
@@ -48,7 +50,7 @@ def launch(sweep: Sweep, command: str) -> list[Plan] | None:
     record_sweep(plans, command)
 
     if not sweep.slurm:
-        run_here(runs)
+        _run_locally(runs, waiting, sweep.jobs)
     elif not _run_on_slurm(runs, waiting, sweep.slurm, alone=len(plans) == 1):
         return None
     found = statuses(distinct)
@@ -92,11 +94,18 @@ def record_sweep(plans: Sequence[Plan], command: str) -> None:
         write_sweep(output, requests, command)
 
 
+def _run_locally(runs: Sequence[Plan], waiting: Sequence[Plan], jobs: int | Literal["auto"]) -> None:
+    is_parallel = jobs != 1 and len(waiting) > 1
+    gpus = gpus_of_each_job(jobs, max(plan.gpus for plan in waiting))[: len(waiting)] if is_parallel else []
+    if len(gpus) > 1:
+        run_in_parallel(waiting, gpus)
+        runs = [plan for plan in runs if is_finished(plan.folder) and is_unsent(plan)]
+    run_here(runs)
+
+
 def _run_on_slurm(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm, alone: bool) -> bool:
     """Whether the jobs have ended."""
-    if waiting:
-        submit(waiting, slurm)
-    if not watch(runs, slurm.wait):
+    if not submit_and_watch(runs, waiting, slurm):
         return False
     finished = [plan for plan in runs if is_finished(plan.folder)]
     if unsent := [plan for plan in finished if is_unsent(plan)]:  # compute nodes often cannot reach W&B

@@ -1,6 +1,7 @@
 """Submitting the runs of a command as job arrays, and watching them."""
 
 import itertools
+import re
 import shlex
 import shutil
 import time
@@ -12,17 +13,24 @@ from gipl.errors import UserError
 from gipl.planning.plan import Plan
 from gipl.store.locks import lock_for
 from gipl.store.status import STATUS, Status, our_job, reported_status, statuses, write_status
+from gipl.sweep.site import jobs_in_queue, max_array_size, outside_any_allocation
 from gipl.sweep.waves import to_compute, waves
 from gipl.terminal import command, counted, say
 from gipl.tracking.overview import JOBS, tally
 
-MAX_ARRAY_SIZE = 1000  # SLURM's default limit
 MAX_POLL_SECONDS = 30  # seconds between two questions to SLURM
+REMEDIES = {  # for what sbatch says
+    "MaxSubmit|submit limit": "Set hydra.launcher.max_queued to the site's cap",
+    "array specification": "Lower hydra.launcher.max_array_size",
+    "[Mm]emory|--mem": "Set hydra.launcher.mem_gb, mem_per_cpu or mem_per_gpu as the site wants, or mem_gb=null",
+}
 
 
 def check_slurm(runs: Sequence[Plan], slurm: Slurm, dry_run: bool) -> None:
     for plan in runs:
         slurm.gpus(plan.gpus)
+        if "mem_per_gpu" in slurm.memory and not slurm.has_gpu(plan.gpus):
+            raise UserError("hydra.launcher.mem_per_gpu is set, but a run asks for no GPU. Use mem_per_cpu or mem_gb.")
         output = str(plan.folder.parent.resolve())
         if any(character in "%\\'\"" or not character.isprintable() for character in output):
             raise UserError(
@@ -33,26 +41,43 @@ def check_slurm(runs: Sequence[Plan], slurm: Slurm, dry_run: bool) -> None:
         raise UserError("This machine has no sbatch. Run the command on a login node, or drop hydra/launcher=slurm.")
 
 
-def submit(runs: Sequence[Plan], slurm: Slurm) -> None:
-    """Queue everything now, so that the sweep does not depend on this process."""
+def _submit(runs: Sequence[Plan], command_runs: Sequence[Plan], slurm: Slurm) -> list[Plan]:
+    """Queue all that `max_queued` allows now, so that it does not depend on this process, and return the other runs."""
+    left, ours = list[Plan](), {plan.folder for plan in command_runs}
     for output in dict.fromkeys(plan.folder.parent for plan in runs):
-        with lock_for(output / JOBS, 60):
+        with lock_for(output / JOBS, 60), outside_any_allocation():
             found = statuses(path.parent for path in output.glob(f"*/{STATUS}"))
             taken = {folder for folder, status in found.items() if status.active or status.state == "finished"}
             new = [plan for plan in runs if plan.folder.parent == output and plan.folder not in taken]
-            needed = {key for plan in new for key in to_compute(plan)}
-            jobs = [status.job for status in found.values() if status.active and status.job]
-            after = sorted({job.id.partition("_")[0] for job in jobs if needed.intersection(job.stages)})
-            for array in _arrays(new):
-                after = [_submit_array(array, slurm, after)]
+            jobs = {folder: status.job for folder, status in found.items() if status.active and status.job}
+            room = _room(len(new), slurm, is_busy=not ours.isdisjoint(jobs))
+            if 0 < room < len(new):  # the runs that others wait for go first
+                new = list(itertools.chain(*waves(new)))
+            left += new[room:]
+            needed = {stage.key for plan in new[:room] for stage in to_compute(plan)}
+            ahead = (job for folder, job in jobs.items() if folder in ours or needed.intersection(job.stages))
+            after = sorted({job.id.partition("_")[0] for job in ahead})
+            for arrays in _arrays(waves(new[:room]), slurm.max_array_size or max_array_size(), slurm.array_parallelism):
+                after = [_submit_array(array, slurm, after) for array in arrays]
+    return left
 
 
-def _arrays(runs: Sequence[Plan]) -> Iterator[list[Plan]]:
-    """Each waits for the one before, so the limit on parallel jobs holds for the whole sweep."""
-    for wave in waves(runs):
+def _room(wanted: int, slurm: Slurm, is_busy: bool) -> int:
+    """How many runs to submit now. While the command has jobs, waiting for half of the cap keeps the arrays large."""
+    if not slurm.max_queued:
+        return wanted
+    free = 0 if (queued := jobs_in_queue()) is None else slurm.max_queued - queued
+    return min(wanted, free) if free >= min(wanted, max(1, slurm.max_queued // 2 if is_busy else 1)) else 0
+
+
+def _arrays(in_waves: Sequence[Sequence[Plan]], size: int, parallelism: int) -> Iterator[list[list[Plan]]]:
+    """Groups of arrays. Each waits for the one before, so the limit on parallel jobs holds for the whole sweep."""
+    at_once = max(1, parallelism // size)
+    for wave in in_waves:
         for _, group in itertools.groupby(sorted(wave, key=_needs), _needs):
             alike = list(group)
-            yield from (alike[start : start + MAX_ARRAY_SIZE] for start in range(0, len(alike), MAX_ARRAY_SIZE))
+            arrays = [alike[start : start + size] for start in range(0, len(alike), size)]
+            yield from (arrays[start : start + at_once] for start in range(0, len(arrays), at_once))
 
 
 def _needs(plan: Plan) -> tuple[int, int]:
@@ -67,12 +92,13 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
 
     cpus = slurm.cpus_per_task or 2 * runs[0].resources.devices
     from_checkout = f"export PYTHONPATH={shlex.quote(str(HOME))}${{PYTHONPATH:+:$PYTHONPATH}}"
+    flags = {"requeue": True, **slurm.additional_parameters}
     executor = SlurmExecutor(runs[0].folder.parent / JOBS, max_num_timeout=slurm.max_num_timeout)
     executor.update_parameters(
         **slurm.model_dump(include={"partition", "account", "qos", "constraint", "exclude", "gres"}),
         job_name="gipl",
         time=slurm.timeout_min,
-        mem=f"{round(slurm.mem_gb * 1024)}M",
+        **slurm.memory,
         ntasks_per_node=1,  # it starts the processes for its other GPUs itself
         cpus_per_task=cpus,
         gpus_per_node=slurm.gpus(runs[0].gpus) or None,
@@ -84,15 +110,22 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
         # Some versions of srun do not inherit this from the job.
         srun_args=[f"--cpus-per-task={cpus}"],
         setup=[*([] if HOME == PACKAGE else [from_checkout]), *slurm.setup],
-        additional_parameters={"requeue": True, **slurm.additional_parameters},
+        additional_parameters={flag: value for flag, value in flags.items() if value is not False},
     )
-    before, tasks = [reported_status(plan.folder) for plan in runs], [RunJob(plan) for plan in runs]
+    before, tasks = (
+        [reported_status(plan.folder) for plan in runs],
+        [RunJob(plan, slurm.has_gpu(plan.gpus)) for plan in runs],
+    )
     try:
         jobs = executor.submit_array(tasks)
     except FailedJobError as error:
         said = " ".join(str(error).split())
+        remedy = next(
+            (remedy for words, remedy in REMEDIES.items() if re.search(words, said)),
+            "Check the hydra.launcher settings",
+        )
         raise UserError(
-            f"SLURM refused the jobs ({said}). Check the hydra.launcher settings, and run the command again. "
+            f"SLURM refused the jobs ({said}). {remedy}, and run the command again. "
             "Jobs that it accepted stay queued, and are not submitted twice."
         ) from error
     for task, job, status in zip(tasks, jobs, before, strict=True):
@@ -103,21 +136,31 @@ def _submit_array(runs: Sequence[Plan], slurm: Slurm, after: Sequence[str]) -> s
     return number
 
 
-def watch(runs: Sequence[Plan], wait: bool) -> bool:
-    """Report on the runs until none is queued or running, and tell whether it came to that."""
-    start, shown = time.monotonic(), ""
+def submit_and_watch(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm) -> bool:
+    """Report on the runs until none is left to submit, queued or running, and tell whether it came to that."""
+    start, shown, left = time.monotonic(), "", _submit(waiting, runs, slurm)
     found = statuses(plan.folder for plan in runs)
     if numbers := sorted({s.job.id.partition("_")[0] for s in found.values() if s.job and s.active}, key=int):
         say("The jobs go on if you close this terminal or press Ctrl-C.")
         say(f"  To see them:   {command('gipl', 'status', runs[0].folder.parent)}")
         say(f"  To stop them:  {command('scancel', *numbers)}")
-    while any(status.active for status in found.values()):
-        if not wait:
+    if left:
+        how = (
+            "This command submits them as jobs end. If it stops, give it again"
+            if slurm.wait
+            else "Give this command again later"
+        )
+        say(f"hydra.launcher.max_queued leaves no room yet for {counted(len(left), 'run')}. {how}.", "yellow")
+    while left or any(status.active for status in found.values()):
+        if not slurm.wait:
             return False
-        if (line := tally(found.values())) != shown:
+        held_back = {plan.folder for plan in left}
+        parts = [tally(s for folder, s in found.items() if folder not in held_back), left and f"{len(left)} to submit"]
+        if (line := ", ".join(str(part) for part in parts if part)) != shown:
             say(f"{time.strftime('%H:%M:%S')}  {(shown := line)}")
         try:
             time.sleep(min(MAX_POLL_SECONDS, 1 + (time.monotonic() - start) / 30))
+            left = _submit(left, runs, slurm)
             found = statuses(found)
         except KeyboardInterrupt:
             say("No longer watching. The jobs go on.")

@@ -2,11 +2,16 @@
 
 from collections.abc import Sequence
 
+from gipl.method.stage import Stored
 from gipl.planning.plan import Plan
 
 
-def to_compute(plan: Plan) -> list[str]:
-    return [stage.key for stage in plan.stored if not stage.is_done(plan.store)]
+def to_compute(plan: Plan) -> list[Stored]:
+    return [stage for stage in plan.stored if not stage.is_done(plan.store)]
+
+
+def shortest_first(runs: Sequence[Plan]) -> list[Plan]:
+    return sorted(runs, key=lambda plan: sum(stage.steps for stage in plan.stages))
 
 
 def waves(runs: Sequence[Plan]) -> list[list[Plan]]:
@@ -16,8 +21,8 @@ def waves(runs: Sequence[Plan]) -> list[list[Plan]]:
     """
     groups: list[list[Plan]] = []
     made_in: dict[tuple[object, str], int] = {}
-    for plan in sorted(runs, key=lambda plan: sum(stage.steps for stage in plan.stages)):
-        needs = [(plan.store, key) for key in to_compute(plan)]
+    for plan in shortest_first(runs):
+        needs = [(plan.store, stage.key) for stage in to_compute(plan)]
         wave = max((made_in[need] + 1 for need in needs if need in made_in), default=0)
         for need in needs:
             made_in.setdefault(need, wave)

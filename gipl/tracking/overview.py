@@ -1,7 +1,9 @@
 """The states of runs, in words."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable
+from datetime import timedelta
 from pathlib import Path
 
 from gipl.store.run_folder import LOG
@@ -16,6 +18,27 @@ STYLES = {
     "incomplete": "yellow",
     "failed": "red",
 }
+
+
+class Countdown:
+    """Says which run of a sweep is starting and, from the mean time of those that have ended, how long is left."""
+
+    def __init__(self, runs: int, at_once: int = 1) -> None:
+        self.runs, self.at_once = runs, at_once
+        self.starts: list[float] = []
+        self.ends: list[float] = []
+
+    def start(self) -> str:
+        self.starts.append(now := time.monotonic())
+        which, ended = f"Run {len(self.starts)} of {self.runs}", len(self.ends)
+        if not ended:
+            return which
+        mean = (sum(self.ends) - sum(self.starts[:ended])) / ended
+        work = mean * (self.runs - ended) - sum(min(mean, now - start) for start in self.starts[ended:])
+        return f"{which}, about {timedelta(seconds=round(max(mean, work / self.at_once)))} left"
+
+    def end(self) -> None:
+        self.ends.append(time.monotonic())
 
 
 def tally(found: Iterable[Status]) -> str:

@@ -108,6 +108,8 @@ def show_result(plan: Plan, result: Result) -> None:
                 say(f"  {name} against the boxes left out: {', '.join(shares)}")
     if plan.final:
         say(f"Trainable weights: {result['trainable_weights']:,} of {result['total_weights']:,}")
+    if peak := result.get("peak_gpu_memory_mb"):
+        say(f"Peak GPU memory: {peak / 1024:.1f} GB")
     say(f"Run folder: {plan.folder}")
 
 

@@ -5,25 +5,33 @@ from dataclasses import replace
 import numpy as np
 import torch
 from pytorch_lightning import LightningDataModule
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch.utils.data import Dataset, Subset
 
 from gipl.data.records import Image, Images
+from gipl.errors import UserError
 from gipl.inference.views import Predictor, View
 from gipl.nn.tensors import Example, corners_of, labels_of
 from gipl.training.augment import augmented
+from gipl.training.loader import Loader
 from gipl.training.process_group import Rank
 from gipl.training.recipe import Recipe
 from gipl.training.state import StageState
 
 
-class Examples(Dataset[Example]):
+class Examples(Dataset[Example | UserError]):
     def __init__(self, shown: list[tuple[Image, View]], predictor: Predictor, recipe: Recipe, seeds: list[int]) -> None:
         self.shown, self.predictor, self.recipe, self.seeds = shown, predictor, recipe, seeds
 
     def __len__(self) -> int:
         return len(self.shown)
 
-    def __getitem__(self, index: int) -> Example:
+    def __getitem__(self, index: int) -> Example | UserError:
+        try:
+            return self._example(index)
+        except UserError as error:  # if a worker raised it, torch would put a traceback into its message
+            return error
+
+    def _example(self, index: int) -> Example:
         rng = np.random.default_rng([*self.seeds, index + 1])
         recipe, plain = self.recipe, self._plain(index)
         example = augmented(plain, lambda: self._plain(int(rng.integers(len(self)))), recipe.augment, rng)
@@ -51,16 +59,25 @@ class SupportData(LightningDataModule):
     """Set `images` or `generated` between epochs to train on new labels."""
 
     def __init__(
-        self, images: Images, predictor: Predictor, recipe: Recipe, seed: int, state: StageState, rank: Rank
+        self,
+        images: Images,
+        predictor: Predictor,
+        recipe: Recipe,
+        seed: int,
+        state: StageState,
+        rank: Rank,
+        accumulate: int,
+        workers: int,
     ) -> None:
         super().__init__()
         self.images, self.predictor, self.recipe, self.seed = images, predictor, recipe, seed
-        self.state, self.rank = state, rank
+        self.state, self.rank, self.accumulate, self.workers = state, rank, accumulate, workers
+        self.loader: Loader | None = None
         self.generated: Images = ()
         self.share = 0.0  # of the generated images in the batches
         self.detector, self.views = predictor.runner.detector, predictor.views
 
-    def train_dataloader(self) -> DataLoader[Example]:
+    def train_dataloader(self) -> Loader:
         """Shuffled passes over the images, in an order and with changes that depend on the seed and the epoch alone.
 
         It leaves out the steps that have been taken, and of each batch the images that other processes take.
@@ -78,4 +95,11 @@ class SupportData(LightningDataModule):
         ]
         ours = range(taken * self.recipe.batch_size + self.rank.index, needed, self.rank.size)
         examples = Subset(Examples(shown, self.predictor, self.recipe, [self.seed, epoch]), ours)
-        return DataLoader(examples, self.recipe.batch_size // self.rank.size // self.recipe.accumulate, collate_fn=list)
+        share, device = self.recipe.batch_size // self.rank.size, self.predictor.runner.hardware.device
+        self.close()
+        self.loader = Loader(examples, share, self.accumulate, self.workers, device)
+        return self.loader
+
+    def close(self) -> None:
+        if self.loader is not None:
+            self.loader.close()

@@ -1,21 +1,14 @@
-"""The processes of one run, one for each device.
+"""The ranks of one run, one for each device, as they see each other.
 
-The first does the run, and alone writes its files. It sends the workers one `fit` or one prediction at a time.
+Rank 0 does the run, and alone writes its files. It sends the others one `fit` or one prediction at a time.
 """
 
-import multiprocessing
 import os
-import pickle
-import signal
 import sys
-import tempfile
-import threading
-import traceback
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -23,14 +16,10 @@ import torch
 from torch import distributed
 
 from gipl.errors import UserError
-from gipl.hub.specs import Compute
-from gipl.nn.hardware import choose_hardware
-from gipl.stopping import STOPS
-from gipl.terminal import console
 
 T = TypeVar("T")
 
-TIMEOUT = timedelta(hours=2)  # the workers wait this long while the first process labels a round
+TIMEOUT = timedelta(hours=12)  # a rank waits this long while rank 0 labels a round. The launcher notices a dead one
 
 
 @dataclass(frozen=True)
@@ -39,90 +28,53 @@ class Rank:
     size: int = 1
 
 
-class ProcessGroup(ExitStack):
-    def __init__(self, size: int, compute: Compute) -> None:
-        super().__init__()
-        self.size, self.compute = size, compute
-        self.pipes: list[Connection] = []
+class ProcessGroup:
+    """Without arguments, this process alone."""
+
+    def __init__(self, rank: Rank | None = None, control: Any = None) -> None:
+        """`control` is a gloo group, in which a rank can wait without keeping its GPU busy."""
+        self.rank, self.control = rank or Rank(), control
 
     def run(self, function: Callable[..., T], *arguments: Any, **first_only: Any) -> list[T]:
-        """Call `function(rank, *arguments)` in each process, and return what each returns."""
-        try:
-            if self.size > 1 and not self.pipes:
-                self._start()
-            for pipe in self.pipes:
-                pipe.send_bytes(pickle.dumps((function, arguments)))
-            return [function(Rank(0, self.size), *arguments, **first_only), *map(_answer, self.pipes)]
-        except RuntimeError:  # all that this process sees of a worker's error is a broken connection
-            for pipe in self.pipes:
-                if pipe.poll(1):
-                    _answer(pipe)
-            raise
+        """From rank 0, call `function(rank, *arguments)` in every rank, and return what each returns."""
+        self._share((function, arguments))
+        return self._gather(function(self.rank, *arguments, **first_only))
 
-    def _start(self) -> None:
-        device = choose_hardware(self.compute).device
-        if device == "cuda" and torch.cuda.device_count() < self.size:
-            raise UserError(f"train.devices={self.size}, but torch finds {torch.cuda.device_count()} GPUs. Lower it.")
-        self.callback(torch.set_num_threads, torch.get_num_threads())
-        rendezvous = Path(self.enter_context(tempfile.TemporaryDirectory())) / "meeting"
-        place = (rendezvous, device, max(1, torch.get_num_threads() // self.size))
-        context = multiprocessing.get_context("spawn")
-        for index in range(1, self.size):
-            ours, theirs = context.Pipe()
-            worker = context.Process(target=_work, args=(theirs, Rank(index, self.size), *place))
-            worker.start()
-            theirs.close()
-            self.callback(worker.join)
-            self.callback(worker.kill)
-            self.pipes.append(ours)
-        for pipe in self.pipes:
-            _answer(pipe)
-        _join(Rank(0, self.size), *place)
-        self.callback(distributed.destroy_process_group)
+    def serve(self) -> None:
+        """In any other rank, do what rank 0 asks until it calls `dismiss`."""
+        while call := self._share(None):
+            function, arguments = call
+            self._gather(function(self.rank, *arguments))
+
+    def dismiss(self) -> None:
+        self._share(None)
+
+    def _share(self, value: Any) -> Any:
+        values = [value]
+        if self.control:
+            distributed.broadcast_object_list(values, src=0, group=self.control)
+        return values[0]
+
+    def _gather(self, value: T) -> list[T]:
+        values = [value] * self.rank.size
+        if self.control:
+            distributed.gather_object(value, None if self.rank.index else values, dst=0, group=self.control)
+        return values
 
 
-def _join(rank: Rank, rendezvous: Path, device: str, threads: int) -> None:
-    torch.set_num_threads(threads)
+@contextmanager
+def joined(rank: Rank, rendezvous: Path, device: str) -> Iterator[ProcessGroup]:
+    """Under NCCL, destroying the group waits for every rank. So one that fails leaves the teardown to the launcher."""
+    if device == "mps":
+        raise UserError(f"train.devices={rank.size}, but a Mac has one GPU. Remove it, or set train.device=cpu.")
     if device == "cuda":
+        if (found := torch.cuda.device_count()) < rank.size:
+            raise UserError(f"train.devices={rank.size}, but torch finds only {found} of that many GPUs. Lower it.")
         torch.cuda.set_device(rank.index)
     if sys.platform == "linux":  # all are on one machine, so none needs to listen to the network
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
         os.environ.setdefault("NCCL_SOCKET_IFNAME", "lo")
-    store = distributed.FileStore(str(rendezvous), rank.size)
-    backend = "nccl" if device == "cuda" else "gloo"
+    store, backend = distributed.FileStore(str(rendezvous), rank.size), "nccl" if device == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank.index, world_size=rank.size, timeout=TIMEOUT)
-
-
-def _answer(pipe: Connection) -> Any:
-    try:
-        answer = pickle.loads(pipe.recv_bytes())
-    except (EOFError, ConnectionError):
-        raise UserError("One of the run's processes died. Check the memory, or lower train.devices.") from None
-    if isinstance(answer, Exception):
-        raise answer
-    return answer
-
-
-def _work(pipe: Connection, rank: Rank, rendezvous: Path, device: str, threads: int) -> None:
-    for number in STOPS:  # the first process decides when to stop
-        signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_leave_with_parent, daemon=True).start()
-    console.quiet = True
-    pipe.send_bytes(pickle.dumps("ready"))
-    try:
-        _join(rank, rendezvous, device, threads)
-        while True:
-            function, arguments = pickle.loads(pipe.recv_bytes())
-            pipe.send_bytes(pickle.dumps(function(rank, *arguments)))
-    except Exception as error:
-        told = error if isinstance(error, UserError) else Exception(f"Process {rank.index}: {traceback.format_exc()}")
-        with suppress(OSError):
-            pipe.send_bytes(pickle.dumps(told))
-    os._exit(1)  # at once: the others are waiting for this one's gradients
-
-
-def _leave_with_parent() -> None:
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
-    os._exit(1)
+    yield ProcessGroup(rank, distributed.new_group(backend="gloo", timeout=TIMEOUT))
+    distributed.destroy_process_group()

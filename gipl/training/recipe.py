@@ -12,8 +12,6 @@ class Recipe(Frozen):
 
     steps: int  # of the stage, or of each of its rounds or passes
     batch_size: int
-    devices: int  # each takes a share of the batch, and averages its loss over its own boxes
-    accumulate: int  # each device takes its share in this many parts, which also average over their own boxes
     learning_rates: dict[Group, float] = Field(serialization_alias="rates")  # only these groups train
     weight_decay: float
     clip: float

@@ -14,10 +14,15 @@ import torch
 from pytorch_lightning import Callback, LightningModule, Trainer
 from torch import Tensor
 
-from gipl.stopping import STOPS, set_handler
+from gipl.stopping import STOPS, Stopped, set_handler
 from gipl.training.datamodule import SupportData
 
 NUMBER = "number:"  # marks optimiser state that is a plain number
+SCALE = "loss_scale"
+
+
+def _scaler(trainer: Trainer) -> torch.amp.GradScaler | None:
+    return getattr(trainer.precision_plugin, "scaler", None)
 
 
 class Resume(Callback):
@@ -38,6 +43,10 @@ class Resume(Callback):
         if not resumed:
             return
         optimizer, taken = trainer.optimizers[0], self.data.state.step % self.data.recipe.steps
+        saved_scale = resumed.pop(SCALE, None)
+        if saved_scale is not None and (scaler := _scaler(trainer)):
+            scale, growth = saved_scale.tolist()
+            scaler.load_state_dict(scaler.state_dict() | {"scale": scale, "_growth_tracker": int(growth)})
         moments: dict[int, dict[str, Any]] = {}
         for key, tensor in resumed.items():
             kind, _, name = key.partition("/")
@@ -56,16 +65,16 @@ class Resume(Callback):
         self._hold_signals()
 
     def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, batch: Any, batch_idx: int) -> None:
-        if batch_idx % self.data.recipe.accumulate:
+        if batch.index:
             return
         seeds = np.random.SeedSequence([self.data.seed, self.data.state.step, trainer.global_rank])
         seed = int(seeds.generate_state(1)[0])  # dropout must not depend on where the process began
-        (torch.manual_seed if pl_module.device.type == "cuda" else torch.default_generator.manual_seed)(seed)
+        (torch.default_generator.manual_seed if pl_module.device.type == "cpu" else torch.manual_seed)(seed)
 
     def on_train_batch_end(
         self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
-        if (batch_idx + 1) % self.data.recipe.accumulate:
+        if not batch.is_last:
             return
         held, last_round = self.held, trainer.current_epoch + 1 == trainer.max_epochs
         due = time.monotonic() - self.saved_at >= self.seconds or (trainer.is_last_batch and not last_round)
@@ -76,6 +85,10 @@ class Resume(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._release()
+
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        if self.held and not isinstance(exception, Stopped | KeyboardInterrupt):
+            self._release()  # the signal may have caused the error, by ending a worker that had only just started
 
     @contextmanager
     def stoppable(self, trainer: Trainer) -> Iterator[None]:
@@ -94,6 +107,8 @@ class Resume(Callback):
                     learned[f"{kind}/{index}"] = value
                 elif isinstance(value, int | float):
                     learned[f"{NUMBER}{kind}/{index}"] = torch.as_tensor(np.array(value))
+        if scaler := _scaler(trainer):
+            learned[SCALE] = torch.tensor([scaler.state_dict()[name] for name in ("scale", "_growth_tracker")])
         self.save(learned)
         self.saved_at = time.monotonic()
 

@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from gipl.config.fields import Group
 from gipl.errors import UserError
+from gipl.nn.batches import padded_with_mask
 from gipl.nn.hardware import keep_float32
 
 
@@ -23,6 +25,7 @@ class Layers(NamedTuple):
 class Family(ABC):
     normalises = True  # by ImageNet's statistics, where the weights' preprocessor does not say
     square = False  # whether images are stretched to a square, as in pretraining
+    masks_padding = False
     default_size = 800
     stride = 32
     lora_layers = ".*"
@@ -43,7 +46,7 @@ class Family(ABC):
     def groups(self, model: Any) -> dict[Group, tuple[str, ...]]: ...
 
     @abstractmethod
-    def run(self, model: Any, features: Tensor) -> Layers: ...
+    def run(self, model: Any, features: Sequence[Tensor]) -> Layers: ...
 
 
 def _children(model: Any, parent: str, *left_out: str) -> tuple[str, ...]:
@@ -61,6 +64,7 @@ class _GivenFeatures(nn.Module):
 class Original(Family):
     # The first decoder layer attends to zeros, so adapters on its queries, keys and values would get no gradient.
     lora_layers = r"(?!transformer\.decoder\.layers\.0\.self_attn\.[qkv]_proj).*"
+    masks_padding = True  # of the backbone's maps. Padded pixels would change the cells near them
 
     def modules(self, net: Any) -> dict[str, nn.Module]:
         backbone, net.model.backbone = net.model.backbone, _GivenFeatures()
@@ -69,9 +73,10 @@ class Original(Family):
     def groups(self, model: Any) -> dict[Group, tuple[str, ...]]:
         return {"backbone": ("backbone.",), "head": ("transformer.", "box_layers.")}
 
-    def run(self, model: Any, features: Tensor) -> Layers:
+    def run(self, model: Any, features: Sequence[Tensor]) -> Layers:
+        maps, mask = padded_with_mask(features)
         with model.autocast():
-            output = model.transformer(pixel_values=features, output_hidden_states=True)
+            output = model.transformer(pixel_values=maps, pixel_mask=mask, output_hidden_states=True)
         earlier = [model.transformer.decoder.layernorm(state.float()) for state in output.decoder_hidden_states[1:-1]]
         states = torch.stack([*earlier, output.last_hidden_state.float()])
         return Layers(states, model.box_layers(states).sigmoid())
@@ -98,9 +103,9 @@ class RtDetr(Family):
         decoder = _children(model, "transformer.decoder", "class_embed", "lqe_layers")  # those score the old classes
         return {"backbone": ("transformer.backbone.",), "head": (*around_the_decoder, *decoder)}
 
-    def run(self, model: Any, features: Tensor) -> Layers:
+    def run(self, model: Any, features: Sequence[Tensor]) -> Layers:
         with model.autocast():
-            output = model.transformer(pixel_values=features)
+            output = model.transformer(pixel_values=torch.cat(list(features)))
         boxes = output.intermediate_reference_points.transpose(0, 1).float()
         proposals = (output.enc_topk_logits, output.enc_topk_bboxes)
         return Layers(self._states(output.intermediate_hidden_states, len(boxes)).float(), boxes, proposals)
@@ -145,11 +150,11 @@ class RfDetr(Family):
         head = ("transformer.backbone.projector.", *_children(model, "transformer", "backbone"), "box_layers.")
         return {"backbone": _children(model, vit, "embeddings"), "head": head}
 
-    def run(self, model: Any, features: Tensor) -> Layers:
+    def run(self, model: Any, features: Sequence[Tensor]) -> Layers:
         from transformers.models.rf_detr.modeling_rf_detr import refine_bboxes
 
         with model.autocast():
-            output = model.transformer(pixel_values=features)
+            output = model.transformer(pixel_values=torch.cat(list(features)))
         states = output.intermediate_hidden_states.float()
         boxes = refine_bboxes(output.intermediate_reference_points.float(), model.box_layers(states))
         logits = model.transformer.enc_out_class_embed[0](output.enc_outputs_class.float())
@@ -171,9 +176,9 @@ class Yolos(Family):
         head = (*layers[start:], "transformer.layernorm.", "box_layers.")
         return {"backbone": ("transformer.embeddings.", *layers[:start]), "head": head}
 
-    def run(self, model: Any, features: Tensor) -> Layers:
+    def run(self, model: Any, features: Sequence[Tensor]) -> Layers:
         with model.autocast():
-            tokens = model.transformer(features).last_hidden_state
+            tokens = model.transformer(torch.cat(list(features))).last_hidden_state
         states = tokens[None, :, -self.config.num_detection_tokens :].float()
         return Layers(states, model.box_layers(states).sigmoid())
 

@@ -7,25 +7,25 @@ from itertools import islice
 import PIL.Image
 import torch
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import normalize
 from transformers.initialization import no_init_weights
 
 from gipl.detectors.base import Detector
 from gipl.detectors.diffusiondet.diffusion import Draw, Guess, noisy_boxes, sample
-from gipl.detectors.diffusiondet.matching import match
+from gipl.detectors.diffusiondet.matching import DynamicMatcher
 from gipl.detectors.diffusiondet.network import OFFICIAL, TORCHVISION, TRANSFORMERS, Network, Size
 from gipl.errors import UserError
 from gipl.hub.limits import pooled_steps
 from gipl.hub.specs import ModelSpec
 from gipl.hub.weights import Pretrained
+from gipl.nn.batches import normalised, to_device
 from gipl.nn.checkpoints import read_tensors
+from gipl.nn.loss_term import Term
 from gipl.nn.pretrained import read_checkpoint
-from gipl.nn.set_loss import over_layers, set_loss
+from gipl.nn.set_loss import set_loss
 from gipl.nn.sizes import MEAN, STD, extent, padded, scale_for
 from gipl.nn.tensors import Candidates, Example
 
 RESNET = tuple(f"net.resnet.layer{number}." for number in (2, 3, 4))  # the stem and the first stage never train
-stage_loss = partial(set_loss, matcher=match, l1_of="xyxy")
 
 
 class DiffusionDet(Detector):
@@ -33,6 +33,7 @@ class DiffusionDet(Detector):
     lora_layers = ".*"
     blocks = r"net\.(resnet\.layer\d|head\.stages)\.\d+"
     resampling = PIL.Image.Resampling.BILINEAR
+    rare_operators = ("torchvision::_roi_align_backward",)
     size = Size()
 
     def __init__(
@@ -63,12 +64,13 @@ class DiffusionDet(Detector):
         generators = [torch.Generator().manual_seed(0) for _ in features]
         return self.denoise(list(features), [partial(_noise, generator) for generator in generators])
 
-    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
-        """The sum over the head's stages."""
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Term]:
+        """The sum over the head's stages. As in the original, the batch is padded to its largest image, unmasked."""
         images = [pixels[0] for pixels in features]
         boxes, times = zip(*(noisy_boxes(example.boxes, self.proposals) for example in batch), strict=True)
         stages = self.refine(images, self.maps(images), torch.stack(boxes), times)
-        return over_layers([stage_loss(stage.logits, stage.boxes, batch) for stage in stages], torch.sum)
+        logits, refined = torch.stack([one.logits for one in stages]), torch.stack([one.boxes for one in stages])
+        return set_loss(logits, refined, batch, matcher=DynamicMatcher())
 
     def denoise(self, images: Sequence[Tensor], draws: Sequence[Draw]) -> Candidates:
         """Each sampling step reports as many of its best box-class pairs as there are proposals."""
@@ -85,14 +87,14 @@ class DiffusionDet(Detector):
 
     def maps(self, images: Sequence[Tensor]) -> list[Tensor]:
         with self.autocast():
-            return self.net.maps(padded([normalize(pixels, MEAN, STD) for pixels in images]))
+            return self.net.maps(padded([normalised(pixels, MEAN, STD) for pixels in images]))
 
     def refine(self, images: Sequence[Tensor], maps: list[Tensor], boxes: Tensor, times: Sequence[int]) -> list[Guess]:
         """The output of each stage of the head for these boxes, which are fractions of their images."""
         device = maps[0].device
-        sizes = torch.stack([extent((pixels.shape[1], pixels.shape[2])) for pixels in images])[:, None].to(device)
+        sizes = to_device(torch.stack([extent((one.shape[1], one.shape[2])) for one in images]), device)[:, None]
         with self.autocast():
-            refined = self.net.head(maps, boxes.to(device) * sizes, torch.tensor(times, device=device))
+            refined = self.net.head(maps, to_device(boxes, device) * sizes, to_device(torch.tensor(times), device))
         stages = zip(self.net.class_layers, *refined, strict=True)
         return [Guess(boxes / sizes, layer(features), features) for layer, features, boxes in stages]
 

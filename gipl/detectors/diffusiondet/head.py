@@ -7,13 +7,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, relu, scaled_dot_product_attention, silu
-from torchvision.ops import box_area
+from torchvision.ops import box_area, roi_align
 
-from gipl.nn.sampling import sampled
+from gipl.nn import sampling
 
 CELLS = 7  # a box is pooled into a square of this side
 LEVELS = (2, 3, 4, 5)  # of the pyramid, as the log of their strides
 HEADS = 8
+OFF_THE_MAP = -1000.0
 MOST_GROWTH = math.log(100_000 / 16)
 
 
@@ -30,7 +31,28 @@ def level_of(boxes: Tensor) -> Tensor:
 
 
 class Pyramid:
-    """Pools boxes as torchvision's `roi_align` does when aligned, with two by two points in each cell."""
+    """Pools each box from its own level, with two by two points in each cell."""
+
+    def __init__(self, maps: Sequence[Tensor]) -> None:
+        self.maps = [level.float() for level in maps]
+
+    def pool(self, boxes: Tensor) -> Tensor:
+        """For B x N boxes, BN x 49 x channels.
+
+        Sorting the boxes by level would wait for the GPU. So every level gets them all, with the other levels' boxes
+        moved off its map, where they give zeros at little cost.
+        """
+        images = torch.arange(len(boxes), device=boxes.device).repeat_interleave(boxes.shape[1])[:, None]
+        corners = boxes.flatten(0, 1)
+        levels, cells = level_of(corners)[:, None], corners.new_zeros(())
+        for level, features in zip(LEVELS, self.maps, strict=True):
+            regions = torch.cat([images, corners.nan_to_num().where(levels == level, OFF_THE_MAP)], dim=1)
+            cells = cells + roi_align(features, regions, CELLS, 2.0**-level, sampling_ratio=2, aligned=True)
+        return cells.flatten(2).transpose(1, 2)
+
+
+class SampledPyramid(Pyramid):
+    """The same in the form that is quick on a CPU."""
 
     def __init__(self, maps: Sequence[Tensor]) -> None:
         self.table = torch.cat([level.flatten(2).transpose(1, 2) for level in maps], dim=1).flatten(0, 1).float()
@@ -38,7 +60,6 @@ class Pyramid:
         self.starts = self.sizes.prod(dim=1).cumsum(dim=0) - self.sizes.prod(dim=1)
 
     def pool(self, boxes: Tensor) -> Tensor:
-        """For B x N boxes, BN x 49 x channels."""
         images = torch.arange(len(boxes), device=boxes.device).repeat_interleave(boxes.shape[1])
         levels = level_of(boxes.flatten(0, 1)).long()
         starts = images * (len(self.table) // len(boxes)) + self.starts[levels - LEVELS[0]]
@@ -48,7 +69,7 @@ class Pyramid:
         near = ((points >= -1) & (points <= sizes)) / 2  # a point within a cell of the map takes its edge
         (x, y), (across, down) = _grid(points.clamp(min=0).minimum(sizes - 1)), _grid(near)
         width, height = sizes[:, :, None].unbind(dim=1)
-        return sampled(self.table, x, y, across * down, starts[:, None, None], height, width)
+        return sampling.sampled(self.table, x, y, across * down, starts[:, None, None], height, width)
 
 
 def _grid(values: Tensor) -> tuple[Tensor, Tensor]:
@@ -141,7 +162,8 @@ class Head(nn.Module):
         return self.time_out(gelu(self.time_in(torch.cat([angles.sin(), angles.cos()], dim=1))))
 
     def forward(self, maps: Sequence[Tensor], boxes: Tensor, times: Tensor) -> Refined:
-        pyramid, time, states, outputs = Pyramid(maps), self.embed(times), None, []
+        pyramid = SampledPyramid(maps) if sampling.is_quicker_for(boxes) else Pyramid(maps)
+        time, states, outputs = self.embed(times), None, []
         for stage in self.stages:
             states, features, boxes = stage(pyramid, boxes.detach(), states, time)
             outputs.append((features, boxes))

@@ -1,45 +1,46 @@
 """Dynamic matching: an object takes more predictions the better they fit it. Boxes are xyxy fractions."""
 
+import numpy as np
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, generalized_box_iou
+from torchvision.ops import box_iou
 
-from gipl.nn.set_loss import WEIGHTS
+from gipl.nn.matching import Matcher
+from gipl.nn.tensors import Example
 
 MOST_CLAIMS = 5
 NEAR = 2.5  # in an object's widths and heights, from its centre
 OUTSIDE, FAR = 100, 10_000  # the penalties of a centre that is not in the object, and of one that is near none
 
 
-def matching_cost(costs: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> Tensor:
-    centres, true_centres = ((corners[:, :2] + corners[:, 2:]) / 2 for corners in (boxes, true_boxes))
-    reach = ((centres[:, None] - true_centres).abs() / (true_boxes[:, 2:] - true_boxes[:, :2])).amax(dim=-1)
-    return (
-        WEIGHTS["class"] * costs[:, labels]
-        + WEIGHTS["l1"] * torch.cdist(boxes, true_boxes, p=1)
-        - WEIGHTS["giou"] * generalized_box_iou(boxes, true_boxes)
-        + OUTSIDE * (reach >= 0.5)
-        + FAR * (reach >= NEAR).all(dim=1, keepdim=True)
-    )
+class DynamicMatcher(Matcher):
+    """Every object gets a prediction, while any is free."""
 
+    one_to_one = False
+    l1_format = "xyxy"
 
-def match(costs: Tensor, boxes: Tensor, true_boxes: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """The indices of the matched predictions, and of their objects. Every object gets one, while any is free."""
-    if not len(labels):
-        return labels, labels
-    cost = matching_cost(costs, boxes, true_boxes, labels).nan_to_num(0, 0, 0)
-    most = min(MOST_CLAIMS, len(boxes))
-    claims = box_iou(boxes, true_boxes).nan_to_num().topk(most, dim=0).values.sum(dim=0).long().clamp(min=1)
-    cheapest = cost.topk(most, dim=0, largest=False).indices
-    wanted = torch.arange(most, device=cost.device)[:, None] < claims
-    claimed = torch.zeros_like(cost, dtype=torch.long).scatter_(0, cheapest, wanted.long())
+    def cost(self, costs: Tensor, boxes: Tensor, example: Example) -> Tensor:
+        truth = example.boxes
+        centres, true_centres = ((corners[:, :2] + corners[:, 2:]) / 2 for corners in (boxes, truth))
+        reach = ((centres[:, None] - true_centres).abs() / (truth[:, 2:] - truth[:, :2])).amax(dim=-1)
+        is_far = (reach >= NEAR).all(dim=1, keepdim=True)
+        return super().cost(costs, boxes, example) + OUTSIDE * (reach >= 0.5) + FAR * is_far
 
-    times = claimed.sum(dim=1)
-    owner = torch.where(times > 1, cost.argmin(dim=1), claimed.argmax(dim=1)).masked_fill(times == 0, -1).cpu()
-    # One at a time, so that no two take the same prediction.
-    unserved = torch.bincount(owner + 1, minlength=len(labels) + 1)[1:] == 0
-    waiting = unserved.nonzero()[: int((owner < 0).sum()), 0]
-    for index, column in zip(waiting, cost.T[waiting.to(cost.device)].cpu(), strict=True):
-        owner[column.masked_fill(owner >= 0, torch.inf).argmin()] = index
-    rows = (owner >= 0).nonzero()[:, 0]
-    return rows.to(cost.device), owner[rows].to(cost.device)
+    def table(self, costs: Tensor, boxes: Tensor, example: Example) -> Tensor:
+        """The costs, and a last column with the object that has claimed each prediction, or -1."""
+        cost, most = super().table(costs, boxes, example), min(MOST_CLAIMS, boxes.shape[1])
+        overlaps = box_iou(boxes.flatten(0, 1), example.boxes).nan_to_num().view_as(cost)
+        claims = overlaps.topk(most, dim=1).values.sum(dim=1, keepdim=True).long().clamp(min=1)
+        cheapest = cost.topk(most, dim=1, largest=False).indices
+        wanted = torch.arange(most, device=cost.device)[:, None] < claims
+        claimed = torch.zeros_like(cost).scatter_(1, cheapest, wanted.float())
+        times = claimed.sum(dim=2)
+        owner = torch.where(times > 1, cost.argmin(dim=2), claimed.argmax(dim=2)).masked_fill(times == 0, -1)
+        return torch.cat([cost, owner[..., None].float()], dim=2)
+
+    def solve(self, table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        cost, owner = table[:, :-1], table[:, -1].astype(np.int64)
+        # One at a time, so that no two take the same prediction.
+        for unserved in np.setdiff1d(np.arange(cost.shape[1]), owner)[: (owner < 0).sum()]:
+            owner[np.where(owner < 0, cost[:, unserved], np.inf).argmin()] = unserved
+        return np.flatnonzero(owner >= 0), owner[owner >= 0]

@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from gipl.nn.sizes import STRIDE
+from gipl.nn.batches import to_device
+from gipl.nn.sizes import padded_size
 
 STRIDES = (8, 16, 32, 64, 128)
 NEAREST = 9  # on each level, this many anchors nearest to an object can be assigned to it
@@ -38,11 +39,11 @@ class Anchors:
     @classmethod
     def over(cls, height: int, width: int, device: torch.device) -> "Anchors":
         """For an image of this size, and its padding."""
-        height, width = (STRIDE * math.ceil(side / STRIDE) for side in (height, width))
+        height, width = padded_size(height, width)
         shapes = [(math.ceil(height / stride), math.ceil(width / stride)) for stride in STRIDES]
         cells = torch.cat([torch.cartesian_prod(*map(torch.arange, shape)).flip(1) for shape in shapes])
         strides = torch.tensor(STRIDES).repeat_interleave(torch.tensor(shapes).prod(dim=1))[:, None]
-        return cls(shapes, (cells * strides + (strides - 1) / 2).to(device), 8.0 * strides.to(device))
+        return cls(shapes, to_device(cells * strides + (strides - 1) / 2, device), to_device(8.0 * strides, device))
 
     @property
     def corners(self) -> Tensor:

@@ -8,7 +8,6 @@ from typing import Any
 import PIL.Image
 import torch
 from torch import Tensor, nn
-from torchvision.transforms.v2.functional import normalize
 from transformers import BertTokenizer
 from transformers.initialization import no_init_weights
 
@@ -19,9 +18,11 @@ from gipl.detectors.glip.network import OFFICIAL, Dense, Network, Size
 from gipl.errors import UserError
 from gipl.hub.specs import ModelSpec
 from gipl.hub.weights import Pretrained
+from gipl.nn.batches import normalised, to_device
 from gipl.nn.captions import Caption, joined, write_captions
+from gipl.nn.loss_term import Term
 from gipl.nn.pretrained import read_checkpoint
-from gipl.nn.sizes import MEAN, STD, by_short_side, extent, padded
+from gipl.nn.sizes import MEAN, STD, by_short_side, extent, padded, padded_size
 from gipl.nn.tensors import Candidates, Example
 
 MAX_TOKENS = 256
@@ -44,6 +45,7 @@ class Glip(Detector):
     blocks = r"net\.(swin\..*\.blocks|bert\.encoder\.layer|tower)\.\d+"
     resampling = PIL.Image.Resampling.BILINEAR
     caches_features = True
+    rare_operators = ("torchvision::_deform_conv2d_backward",)
     size = Size(swin_width=96, depths=(2, 2, 6, 2), window=7, drop_path=0.2, blocks=6)
 
     def __init__(self, spec: ModelSpec, base: Pretrained) -> None:
@@ -62,23 +64,24 @@ class Glip(Detector):
 
     def encode(self, pixels: Tensor) -> Tensor:
         with self.autocast():
-            cells = self.net.cells(padded(list(normalize(pixels, MEAN, STD).flip(1))))  # it reads BGR
+            cells = self.net.cells(padded(list(normalised(pixels, MEAN, STD).flip(1))))  # it reads BGR
         return cells.to(self.precision).contiguous()
 
     def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
-        sides, passes = extent(size).to(features.device), list(self.dense(features, size))
+        sides, passes = to_device(extent(size), features.device), list(self.dense(features, size))
         found = [
             joined([_best(output.of_image(index), anchors, caption, sides) for output, anchors, caption in passes])
             for index in range(len(features))
         ]
         return Candidates.stacked(found)
 
-    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
-        """Images go through one at a time, since GLIP masks no padding and a larger image's would change the result."""
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Term]:
+        """Only images that pad to one size share a pass, since GLIP's norms cannot mask padding."""
         return atss_loss(
-            (output.of_image(0), anchors, caption.of(example), caption.owned)
-            for cells, example in zip(features, batch, strict=True)
-            for output, anchors, caption in self.dense(cells, example.size)
+            (output.of_image(row), anchors, caption.of(batch[at]), caption.owned)
+            for group in self.passes([padded_size(*example.size) for example in batch])
+            for output, anchors, caption in self.dense(torch.cat([features[at] for at in group]), batch[group[0]].size)
+            for row, at in enumerate(group)
         )
 
     def dense(self, cells: Tensor, size: tuple[int, int]) -> Iterator[tuple[Dense, Anchors, Caption]]:

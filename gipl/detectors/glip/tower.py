@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import hardsigmoid, interpolate, linear, relu, scaled_dot_product_attention
+from torchvision.ops import deform_conv2d
 from transformers.models.bert.modeling_bert import BertLayer
 
-from gipl.nn.sampling import sampled
+from gipl.nn import sampling
 
 HEADS = 8
 DROPOUT = 0.1
@@ -57,15 +58,22 @@ class Branch(nn.Module):
         self.conv, self.norm, self.stride = nn.Conv2d(width, width, 3), nn.GroupNorm(16, width), stride
 
     def forward(self, features: Tensor, offsets: Tensor, mask: Tensor) -> Tensor:
+        if sampling.is_quicker_for(features):
+            return self.norm(self._by_sampling(features, offsets, mask).float())
+        return self.norm(
+            deform_conv2d(features.float(), offsets, self.conv.weight, self.conv.bias, self.stride, 1, mask=mask)
+        )
+
+    def _by_sampling(self, features: Tensor, offsets: Tensor, mask: Tensor) -> Tensor:
         images, _, height, width = features.shape
         rows, columns, taps, image = (torch.arange(n, device=mask.device) for n in (*mask.shape[2:], 9, images))
         down, across = offsets.permute(0, 2, 3, 1).unflatten(3, (9, 2)).unbind(dim=-1)
         y = (self.stride * rows[:, None, None] + taps // 3 - 1 + down)[..., None]
         x = (self.stride * columns[:, None] + taps % 3 - 1 + across)[..., None]
         table, starts = flattened([features]).flatten(0, 1).float(), (image * height * width).view(-1, 1, 1, 1, 1)
-        patches = sampled(table, x, y, mask.permute(0, 2, 3, 1)[..., None], starts, height, width)
+        patches = sampling.sampled(table, x, y, mask.permute(0, 2, 3, 1)[..., None], starts, height, width)
         convolved = linear(patches.flatten(3), self.conv.weight.permute(0, 2, 3, 1).flatten(1), self.conv.bias)
-        return self.norm(convolved.permute(0, 3, 1, 2).float())
+        return convolved.permute(0, 3, 1, 2)
 
 
 def _start_of(values: Tensor, like: Tensor) -> Tensor:

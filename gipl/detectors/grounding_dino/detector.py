@@ -12,19 +12,21 @@ import torch
 from packaging.version import Version
 from torch import Tensor, nn
 from torchvision.ops import box_convert
-from torchvision.transforms.v2.functional import normalize
 from transformers import BertTokenizer
 from transformers import __version__ as TRANSFORMERS
 
 from gipl.detectors.base import Detector
 from gipl.detectors.grounding_dino.deformable import DeformableSampling
+from gipl.detectors.grounding_dino.padding import pad_after_the_backbone
 from gipl.errors import UserError
 from gipl.hub.specs import ModelSpec
 from gipl.hub.weights import Pretrained
+from gipl.nn.batches import normalised, padded_with_mask
 from gipl.nn.captions import Caption, joined, write_captions
 from gipl.nn.hardware import keep_float32
+from gipl.nn.loss_term import Term, joined_terms
 from gipl.nn.pretrained import load_network, load_tokenizer
-from gipl.nn.set_loss import over_layers, set_loss
+from gipl.nn.set_loss import set_loss
 from gipl.nn.sizes import MEAN, STD, by_short_side
 from gipl.nn.tensors import Candidates, Example
 
@@ -53,6 +55,8 @@ class GroundingDino(Detector):
     lora_layers = r".*\.(q_proj|v_proj|query|value|value_proj|output_proj|\w*(vision|text)_proj|\w*bbox_embed\..*)"
     blocks = r"net\.(backbone\..*\.blocks|text_backbone\.encoder\.layer|(en|de)coder\.layers)\.\d+"
     resampling = PIL.Image.Resampling.BILINEAR
+    masks_padding = True
+    rare_operators = ("aten::grid_sampler_2d_backward",)
 
     def __init__(self, spec: ModelSpec, base: Pretrained) -> None:
         super().__init__(spec, base)
@@ -68,12 +72,12 @@ class GroundingDino(Detector):
         self.net, self.scorers = whole.model, whole.class_embed
         self.net.decoder.class_embed = None
         self.net.backbone.conv_encoder.model.swin.layernorm = nn.Identity()  # unused, and in no checkpoint
-        # Sampling positions and proposals take their precision from these, and bfloat16 would be pixels off.
-        keep_float32(*self.net.input_proj_vision, self.net.text_projection)
+        pad_after_the_backbone(self.net)
+        keep_float32(self.net.text_projection)
         for layer in self.net.encoder.layers:
-            layer.deformable_layer.self_attn.attn = DeformableSampling()
+            layer.deformable_layer.self_attn.attn = DeformableSampling(layer.deformable_layer.self_attn.attn)
         for layer in self.net.decoder.layers:
-            layer.encoder_attn.attn = DeformableSampling()
+            layer.encoder_attn.attn = DeformableSampling(layer.encoder_attn.attn)
 
         tokenizer = load_tokenizer(BertTokenizer, base, config.text_config.vocab_size)
         self.captions = write_captions(spec.classes, spec.prompts, tokenizer, config.max_text_len, final_stop=True)
@@ -87,30 +91,33 @@ class GroundingDino(Detector):
         return math.ceil(scale * width), math.ceil(scale * height)
 
     def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:
+        return self.decode_each(features.split(1), [size] * len(features))
+
+    def decode_each(self, features: Sequence[Tensor], sizes: Sequence[tuple[int, int]]) -> Candidates:
         by_caption = []
         for caption in self.captions:
-            logits, boxes, states = self.layers(features, caption := caption.to(features.device))
+            logits, boxes, states = self.layers(features, caption := caption.to(features[0].device))
             embeddings = nn.functional.normalize(states, dim=-1)
             by_caption.append(Candidates(boxes[-1], caption.scores(logits[-1]), embeddings))
         return Candidates.stacked([joined([one.of_image(at) for one in by_caption]) for at in range(len(features))])
 
-    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Tensor]:
-        """The sum over the proposals and the decoder's layers. Each image goes through alone, so it is not padded."""
+    def losses(self, features: Sequence[Tensor], batch: Sequence[Example]) -> dict[str, Term]:
+        """The sum over the proposals and the decoder's layers."""
         captions = [caption.to(features[0].device) for caption in self.captions]
-        outputs = [self.layers(pixels, caption) for pixels in features for caption in captions]
-        named = [caption.of(example) for example in batch for caption in captions]
-        owned = [caption.owned for caption in captions] * len(batch)
-        by_layer = [
-            set_loss([one.logits[at, 0] for one in outputs], [one.boxes[at, 0] for one in outputs], named, owned)
-            for at in range(len(outputs[0].logits))
-        ]
-        terms = over_layers(by_layer, torch.sum)
-        return {**terms, "class": CLASS_WEIGHT * terms["class"]}
+        groups = self.passes([example.size for example in batch], padded=True)
+        outputs = [[self.layers([features[at] for at in group], caption) for caption in captions] for group in groups]
+        by_caption = []
+        for caption, own in zip(captions, zip(*outputs, strict=True), strict=True):
+            logits, boxes = torch.cat([one.logits for one in own], dim=1), torch.cat([one.boxes for one in own], dim=1)
+            named = [caption.of(batch[at]) for group in groups for at in group]
+            by_caption.append(set_loss(logits, boxes, named, caption.owned))
+        terms = joined_terms(by_caption)
+        return {**terms, "class": terms["class"].times(CLASS_WEIGHT)}
 
-    def layers(self, pixels: Tensor, caption: Caption) -> Layers:
-        ids = caption.ids.expand(len(pixels), -1)
+    def layers(self, images: Sequence[Tensor], caption: Caption) -> Layers:
+        ids, sizes = caption.ids.expand(len(images), -1), [pixels.shape[2:] for pixels in images]
         with self.autocast():
-            output = self.net(normalize(pixels, MEAN, STD), ids)
+            output = self.net(normalised(padded_with_mask(images)[0], MEAN, STD), ids, pixel_mask=sizes)
         tokens = len(caption.ids)
         chosen = output.enc_outputs_class.amax(dim=-1).topk(self.queries).indices[..., None]
         logits = [output.enc_outputs_class[..., :tokens].take_along_dim(chosen, dim=1).float()]
