@@ -4,12 +4,22 @@ import pytest
 import tiny
 import tiny_models
 import torch
+from other_device import other_device
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from gipl.hub.weights import fetch
 from gipl.inference.adapters import add_adapters
+from gipl.inference.detect import detect
 from gipl.inference.runner import Runner
+from gipl.inference.views import Predictor
+from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import Hardware
+from gipl.pseudo.base import Round
+from gipl.pseudo.labellers import Calibrated, FixedThreshold
+from gipl.refine.classifier import Classifier
+from gipl.refine.refiner import Models, Refiner
+from gipl.refine.training import describe_examples, measure_style
 
 aten = torch.ops.aten
 META = Hardware("meta", "float32")
@@ -114,3 +124,32 @@ def test_nor_with_the_decoders_depth(on_meta, option, tmp_path, monkeypatch):
     (shallow, small), (deep, large) = waits_at(2), waits_at(4)
     assert shallow == deep
     assert small < large
+
+
+@pytest.mark.usefixtures("on_meta")
+@pytest.mark.parametrize("option", ["owlvit", "glip", "diffusiondet"])
+def test_labelling_the_second_stage_and_suppression_keep_to_their_devices(build, option):
+    refining = ["refine=auto", "refine.map_patches=16", "refine.tighten_from=0.0001", "train.precision=float32"]
+    torch.manual_seed(0)
+    loaded, planned = build(option, *refining)
+    stage, images = planned.refinement, planned.task.support.images[:3]
+    settings, weights = stage.settings, tuple(map(fetch, planned.refine_weights))
+
+    def outcome(hardware, models):
+        loaded.detector.is_batched = hardware is META
+        runner = Runner(loaded.detector.to(hardware.device), hardware)
+        predictor, round_ = Predictor(runner, ["horizontal"]), Round(1, len(images), "", [])
+        labels = [one.label(images, predictor, round_) for one in (Calibrated(), FixedThreshold(0.001, 0.5, 0.5))]
+        examples, shift = describe_examples(images, predictor, models.encoder, settings, stage.proposing)
+        style = measure_style(images, 2, models.segmenter, settings, 0)
+        refiner = Refiner(models, Classifier.fit(examples, shift, settings, 0), style, settings, stage.proposing)
+        found = detect(runner, images[:1], 0.5, 3, refiners=(None, refiner))
+        assert predictor.candidates(images[0]).embeddings.is_cpu
+        return [len(boxes) for own in labels for boxes in own], [box.score for [one] in found for box in one.boxes]
+
+    models = Models.load(weights, loaded.hardware, FeatureCache(), settings)
+    counts, scores = outcome(loaded.hardware, models)
+    with other_device():
+        for model in (models.encoder, models.segmenter):
+            model.net, model.hardware = model.net.to("meta"), META
+        assert outcome(META, models) == (pytest.approx(counts, abs=2), pytest.approx(scores, rel=0.02))

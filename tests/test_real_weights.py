@@ -60,7 +60,7 @@ def test_detr_computes_the_boxes_that_transformers_does(config):
 
 @pytest.mark.parametrize("name", ["owlvit", "detr"])
 def test_loss_and_prediction_agree_so_it_can_overfit(data, name):
-    quick = ["shots=1", "shot=image", "detector.image_size=256", "detector.flips=[]", "train.steps=80"]
+    quick = ["shots=1", "shot=image", "detector.image_size=256", "detector.flips=[]", "train.steps=80", "refine=none"]
     main(
         [
             "train",
@@ -84,13 +84,17 @@ def test_the_demo_beats_the_plain_fine_tune(capsys):
     assert all(words in out for words in ("synthetic", "before: zero-shot", str(path.parent), "gipl predict"))
 
 
-def test_a_real_dataset_in_three_formats_gives_one_support_set_and_one_zero_shot_score(shared, read, config):
-    nwpu, found = read(shared / "nwpu"), []
+def test_a_real_dataset_in_three_formats_gives_one_support_set_and_one_zero_shot_score(
+    shared, read, config, tmp_path_factory
+):
+    nwpu, found, features = read(shared / "nwpu"), [], tmp_path_factory.mktemp("features")
     few = replace(nwpu, splits={name: nwpu.splits[name] for name in ("train", "val")})
     for form, write in {"coco": as_coco, "yolo": as_yolo, "voc": as_voc}.items():
         assert boxes_by_name(read(write(few, Path(form)), form=form)) == boxes_by_name(few)
         settings = [f"dataset={form}", f"dataset.root={form}", f"output_dir={form}-runs"]
         task = Tasks().load(config(*settings, "shots=5"))
+        Path(f"{form}-runs/stages").mkdir(parents=True, exist_ok=True)
+        Path(f"{form}-runs/stages/features").symlink_to(features)  # they are keyed on the pixels, and take the time
         main(["train", *settings, "branch=zero_shot"])
         [result] = results(f"{form}-runs")
         support = {(i.path.name, box.xyxy, task.classes[box.label]) for i in task.support.images for box in i.boxes}
