@@ -39,6 +39,7 @@ from gipl.training.recipe import Recipe
 
 transformers.utils.logging.disable_progress_bar()
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+WITH_ITS_LOSS = {"auxiliary_loss": True, "use_kernels": False}  # kernels from the hub would need a network
 
 
 class StockOwl:
@@ -148,7 +149,7 @@ def owl_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
 class StockDetr:
     def __init__(self, plan: Plan) -> None:
         folder = fetch(*plan.weights).path
-        self.net = transformers.DetrForObjectDetection.from_pretrained(folder, auxiliary_loss=True).to(DEVICE)
+        self.net = transformers.DetrForObjectDetection.from_pretrained(folder, **WITH_ITS_LOSS).to(DEVICE)
         self.net.model.backbone.requires_grad_(False)
         self.processor = transformers.DetrImageProcessor()
         self.optimizer, self.clip = torch.optim.AdamW(self.net.parameters(), 1e-5), plan.config.detector.clip
@@ -171,7 +172,7 @@ class StockDetr:
 class StockGroundingDino(StockDetr):
     def __init__(self, plan: Plan) -> None:
         folder, self.text = fetch(*plan.weights).path, ". ".join(plan.setup.model.prompts) + "."
-        self.net = transformers.GroundingDinoForObjectDetection.from_pretrained(folder, auxiliary_loss=True).to(DEVICE)
+        self.net = transformers.GroundingDinoForObjectDetection.from_pretrained(folder, **WITH_ITS_LOSS).to(DEVICE)
         tokenizer = transformers.BertTokenizer.from_pretrained(folder)
         self.processor = transformers.GroundingDinoProcessor(transformers.GroundingDinoImageProcessor(), tokenizer)
         self.optimizer, self.clip = torch.optim.AdamW(self.net.parameters(), 1e-5), plan.config.detector.clip
