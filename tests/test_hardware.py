@@ -16,6 +16,7 @@ from gipl.generate.pipeline import place_on_gpu
 from gipl.hub.specs import Compute
 from gipl.nn import hardware
 from gipl.nn.hardware import Hardware, choose_hardware
+from gipl.report.entries import read_study
 from gipl.sweep.parallel import gpus_of_each_job
 from gipl.training.module import DetectorModule
 
@@ -120,6 +121,12 @@ def test_running_out_of_memory_gets_one_message_whose_remedy_resumes(tiny_run, r
     assert all(words in said for words in ("out of memory", "train.accumulate", "train.checkpointing"))
     main(["train", *overrides, "train.accumulate=2"])
     assert tiny.read(next(Path("outputs").glob("*/result.json")))["stages"][0]["resumed_at"] == 2
+    assert len(read_study(Path("outputs")).entries) == 1
+
+    # In the first release, these were two recipes, and its studies keep both.
+    for path in Path("outputs/sweeps").iterdir():
+        tiny.edit(path, lambda sweep: sweep["runs"][0]["config"]["train"].pop("workers"))
+    assert len(read_study(Path("outputs")).entries) == 2
 
 
 def test_float16_scales_its_loss_clips_the_true_gradient_and_resumes_with_its_scale(tiny_run, monkeypatch):

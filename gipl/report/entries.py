@@ -34,8 +34,6 @@ HIDDEN_SETTINGS = (
         "train.save_every",
         "train.cache_gb",
         "train.checkpointing",
-        "train.devices",
-        "train.accumulate",
         "train.workers",
     ),
     *("dataset.root", "dataset.format", "dataset.source", "dataset.layout", "threshold.score"),
@@ -154,6 +152,9 @@ def _settings(config: Config) -> Settings:
             name = group if key == "name" else f"{group}.{key}"
             if name not in HIDDEN_SETTINGS and group not in HIDDEN_SETTINGS and key not in ("_target_", "_source_"):
                 flat[name] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, sort_keys=True)
+    # These two changed the loss only in the first release, whose settings have no `train.workers`.
+    if "workers" in config.train.model_fields_set:
+        flat |= {"train.devices": "1", "train.accumulate": "1"}
     if not config.refines:
         flat = {key: value for key, value in flat.items() if not key.startswith("refine.")} | {"refine": "none"}
     flat["threshold"] = str(config.threshold.score) if config.threshold.is_algorithm_1 else "auto"
