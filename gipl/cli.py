@@ -21,6 +21,23 @@ def _score(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
 
 
+def _add_loading_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
+    command.add_argument(
+        "--refine-weights",
+        metavar="PATH",
+        nargs="+",
+        default=[],
+        help="likewise its second stage's encoder and segmenter",
+    )
+    command.add_argument(
+        "--allow", metavar="CLASS", action="append", default=[], help="let the run import a detector that is not gipl's"
+    )
+    command.add_argument(
+        "--config-dir", "-cd", metavar="DIR", type=Path, help="the folder of your own classes and YAML"
+    )
+
+
 def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     """The main parser, and that of each command."""
     parser = argparse.ArgumentParser(prog="gipl", description="Adapt a detector to a new domain from a few boxes.")
@@ -38,18 +55,21 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="images, or folders with images in them")
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
-    predict.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
-    predict.add_argument(
-        "--refine-weights",
-        metavar="PATH",
+    evaluate = commands.add_parser("eval", help="score a finished run on labelled images, and show its mistakes")
+    evaluate.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
+    evaluate.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="the dataset (default: the run's own)")
+    evaluate.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write the figures and page")
+    evaluate.add_argument(
+        "--map",
+        dest="pairs",
+        metavar="DATASET_NAME=MODEL_NAME",
         nargs="+",
+        action="extend",
         default=[],
-        help="likewise its second stage's encoder and segmenter",
+        help="classes that are the same under different names",
     )
-    predict.add_argument(
-        "--allow", metavar="CLASS", action="append", default=[], help="let the run import a detector that is not gipl's"
-    )
-    predict.add_argument("--config-dir", "-cd", metavar="DIR", type=Path, help="the folder with that detector's module")
+    for command in (predict, evaluate):
+        _add_loading_flags(command)
     status = commands.add_parser("status", help="show which runs are queued, running, finished or failed")
     status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     report = commands.add_parser("report", help="make the tables, plots and page of a study")

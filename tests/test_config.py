@@ -27,6 +27,7 @@ def test_every_yaml_composes(config, option):
     group = option.parent.as_posix()
     needs = ["dataset.root=somewhere"] if group == "dataset" and option.stem != "demo" else []
     needs += ["detector.weights=somewhere"] if option.stem == "hf" else []
+    needs += ["detector.lr=choice(0.1)"] if option.stem == "optuna" else []
     composed = config(f"{group}={option.stem}", *needs)
     assert group.startswith("hydra/") or getattr(composed, group).name == option.stem
 
@@ -89,7 +90,7 @@ def test_the_manual_names_every_setting(config):
         ("detector=yolo", "Choose from detr, diffusiondet"),
         ("+multirun=nothing", "Choose from ablation, benchmark"),
         ("branch.name=finetune", "Make it with branch=finetune"),
-        ("-m hydra/launcher=joblib", "Choose from basic, slurm"),
+        ("-m hydra/launcher=joblib", "Choose from basic, local, slurm"),
         ("shots=0", "greater than or equal to 1, or 'all'"),
         ("shots=true", "shots=True is not valid"),
         ("shots=1,5", "add -m"),

@@ -96,7 +96,7 @@ def test_features_are_reused_only_while_the_backbone_is_as_pretrained(build, tra
     trained, _ = build(detector, saved=train("branch=finetune", "detector.freeze=[]", detector=detector) / "model")
     monkeypatch.setattr(type(model.detector), "encode", lambda _, pixels: calls.append(pixels) or pixels)
     for view in (View(), View(horizontal=True), View()):
-        assert model.features([view.pixels(pixels)], recurs=True)[0][0].equal(view.pixels(pixels) / 255)
+        assert model.features([view.pixels(pixels)], recurs=True)[0][0, :, :5, :7].equal(view.pixels(pixels) / 255)
     assert len(calls) == 2
 
     add_adapters(model.detector, Adapters(rank=2, alpha=2, parts=("backbone",)))

@@ -106,6 +106,12 @@ class Model:
             0
         ]
 
+    def rank(self, images: Images, max_detections: int, title: str | None = None) -> Images:
+        """Each image's best boxes, whatever their scores, as AP needs them."""
+        from gipl.inference.detect import detect
+
+        return detect(self._runner, images, self._output.nms, max_detections, title, refiners=[self._refiner])[0]
+
 
 def _picture(given: object) -> PIL.Image.Image:
     if isinstance(given, PIL.Image.Image | np.ndarray):

@@ -231,6 +231,11 @@ class Config(Frozen):
         return Path(self.output_dir).expanduser()
 
     @property
+    def is_dota(self) -> bool:
+        """Whether the dataset also gets DOTA's own score and files."""
+        return "dota" in (self.dataset.name, self.dataset.format)
+
+    @property
     def trains(self) -> bool:
         return self.branch.name != "zero_shot"
 

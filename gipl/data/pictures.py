@@ -2,7 +2,7 @@
 
 import colorsys
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import PIL.Image
@@ -20,6 +20,8 @@ LEGEND_HEIGHT = 36
 BACKGROUND = (24, 24, 24)
 GIVEN, DOUBTFUL = (255, 255, 255), (200, 200, 200)
 
+Colours = Callable[[int], tuple[int, ...]]  # for each label
+
 
 def class_colour(label: int) -> tuple[int, ...]:
     hue = (0.33 + label * 0.618) % 1  # golden-ratio steps keep neighbouring classes apart
@@ -31,7 +33,7 @@ def _shown(name: str) -> str:
     return name if len(name) <= 60 else f"{name[:35]}…{name[-24:]}"
 
 
-def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box, frames: bool) -> None:
+def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box, frames: bool, colour: Colours) -> None:
     if box.ignore:
         draw.rectangle(corners, outline="black", width=3)
         draw.rectangle(corners, outline=DOUBTFUL, width=1)
@@ -40,16 +42,22 @@ def _outline(draw: ImageDraw.ImageDraw, corners: Sequence[float], box: Box, fram
         left, top, right, bottom = corners
         draw.rectangle((left - 5, top - 5, right + 5, bottom + 5), outline="black", width=6)
         draw.rectangle((left - 4, top - 4, right + 4, bottom + 4), outline=GIVEN, width=4)
-    draw.rectangle(corners, outline=class_colour(box.label), width=2)
+    draw.rectangle(corners, outline=colour(box.label), width=2)
 
 
-def _drawn(image: Image, size: tuple[int, int], frames: bool, captions: Sequence[str] | None = None) -> PIL.Image.Image:
+def _drawn(
+    image: Image,
+    size: tuple[int, int],
+    frames: bool,
+    captions: Sequence[str] | None = None,
+    colour: Colours = class_colour,
+) -> PIL.Image.Image:
     scale = min(size[0] / image.width, size[1] / image.height)
     picture = load_image(image).resize((math.ceil(image.width * scale), math.ceil(image.height * scale)))
     draw = ImageDraw.Draw(picture)
     for box in sorted(image.boxes, key=lambda box: (not box.ignore, box.source == "given", box.score or 0)):
         corners = [value * scale for value in box.xyxy]
-        _outline(draw, corners, box, frames)
+        _outline(draw, corners, box, frames, colour)
         if captions:
             name, font = text_and_font(_shown(captions[box.label]), 12)
             place, text = (corners[0], max(0, corners[1] - 15)), f"{name} {box.score:.2f}"
@@ -57,7 +65,7 @@ def _drawn(image: Image, size: tuple[int, int], frames: bool, captions: Sequence
     return picture
 
 
-def _legend(images: Images, classes: Sequence[str], title: str, frames: bool) -> PIL.Image.Image:
+def _legend(images: Images, classes: Sequence[str], title: str, frames: bool, colour: Colours) -> PIL.Image.Image:
     boxes = [box for image in images for box in image.boxes]
     corners = (0.0, 0.0, 1.0, 1.0)
     labels = sorted({box.label for box in boxes})
@@ -77,14 +85,20 @@ def _legend(images: Images, classes: Sequence[str], title: str, frames: bool) ->
         width = font.getlength(text) + 64
         if x + width > SHEET_WIDTH:
             x, y = 14.0, y + LEGEND_HEIGHT
-        _outline(draw, (x, y + 8, x + 22, y + 26), sample, frames)
+        _outline(draw, (x, y + 8, x + 22, y + 26), sample, frames, colour)
         draw.text((x + 34, y + 6), text, "white", font)
         x += width
     return legend.crop((0, 0, SHEET_WIDTH, y + LEGEND_HEIGHT))
 
 
 def save_sheet(
-    path: Path, images: Images, classes: Sequence[str], title: str, frames: bool = True, captions: Sequence[str] = ()
+    path: Path,
+    images: Images,
+    classes: Sequence[str],
+    title: str,
+    frames: bool = True,
+    captions: Sequence[str] = (),
+    colour: Colours = class_colour,
 ) -> None:
     """One picture of up to `SHEET_IMAGES` images, spread evenly over those given, with a legend.
 
@@ -93,10 +107,10 @@ def save_sheet(
     count = min(len(images), SHEET_IMAGES)
     shown = tuple(images[index * len(images) // count] for index in range(count))
     title = title if count == len(images) else f"{title} ({count} of {len(images)} images)"
-    legend = _legend(shown, classes, title, frames)
+    legend = _legend(shown, classes, title, frames, colour)
     columns = 1 if count == 1 else 2 if count <= 6 else 3
     cell = SHEET_WIDTH // columns
-    tiles = [_drawn(image, (cell - 4, min(cell, 1080)), frames) for image in shown]
+    tiles = [_drawn(image, (cell - 4, min(cell, 1080)), frames, colour=colour) for image in shown]
     for tile, caption in zip(tiles, captions, strict=False):
         caption, font = text_and_font(caption, 20)
         ImageDraw.Draw(tile).text((6, 4), caption, "white", font, stroke_width=3, stroke_fill="black")

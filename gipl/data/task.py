@@ -164,7 +164,7 @@ class Tasks:
         if support and _selects(config):
             selection, notes = draw_selection(config, dataset, support, scored, fingerprints)
             drawn += notes
-        support, crowd_cap = support or replace(scored, images=()), _cap(dataset)
+        support, crowd_cap = support or replace(scored, images=()), crowd_cap_of(dataset)
         used = (*support.images, *pool, *selection, *scored.images)
         task = Task(
             name=dataset_name(settings, dataset.root),
@@ -275,7 +275,7 @@ def _scored(dataset: Dataset, support: Split | None, name: str) -> tuple[str, Sp
     return name, options[name]
 
 
-def _cap(dataset: Dataset) -> int:
+def crowd_cap_of(dataset: Dataset) -> int:
     """Room for half as many detections again as the most crowded image has objects."""
     most = max(len(image.objects) for split in dataset.splits.values() for image in split.images)
     return max(MIN_CAP, 100 * math.ceil(1.5 * most / 100))

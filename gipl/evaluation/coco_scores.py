@@ -1,7 +1,7 @@
 """AP50 and AP by pycocotools, on files that avoid its traps."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from dataclasses import replace
 from typing import Any
@@ -10,8 +10,10 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from gipl.data.export import coco_file
+from gipl.data.export import coco_file, xywh
 from gipl.data.records import Images
+
+SIZES = {"small": (0, 32), "medium": (32, 96), "large": (96, np.inf)}  # COCO's, as the side of a square of equal area
 
 
 def coco_scores(
@@ -21,19 +23,40 @@ def coco_scores(
 
     `truth` and `found` are the same images in the same order. With a `min_score`, its boxes are counted too.
     """
-    # pycocotools breaks ties between equal scores by image id, so the new ids keep the order of the old.
-    order = sorted(range(len(truth)), key=lambda index: (isinstance(truth[index].id, str), truth[index].id))
-    with redirect_stdout(io.StringIO()):
-        evaluation = COCOeval(_indexed(truth, order, classes), _indexed(found, order, classes), "bbox")
-        evaluation.params.maxDets = [max_detections]
-        evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, np.inf]], ["all"]
-        evaluation.evaluate()
-        evaluation.accumulate()
+    evaluation = _evaluated(truth, found, classes, max_detections, {"all": (0, np.inf)})
     # Its own summary assumes a cap of 100, so the precision array is averaged here: IoU x recall x class.
     precision = evaluation.eval["precision"][..., 0, 0]
     per_class = {name: _averages(precision[:, :, label]) for label, name in enumerate(classes)}
     counts = {} if min_score is None else _at_threshold([one for one in evaluation.evalImgs if one], min_score)
     return {**_averages(precision), **counts, "max_detections": max_detections, "per_class": per_class}
+
+
+def scores_by_size(truth: Images, found: Images, classes: Sequence[str], max_detections: int) -> dict[str, Any]:
+    areas = np.array([round(xywh(box)[2] * xywh(box)[3], 6) for image in truth for box in image.objects])
+    counts = {name: int(((low**2 <= areas) & (areas <= high**2)).sum()) for name, (low, high) in SIZES.items()}
+    present = {name: sides for name, sides in SIZES.items() if counts[name]}
+    precision = _evaluated(truth, found, classes, max_detections, present).eval["precision"]
+    scores = {name: _averages(precision[..., at, 0]) for at, name in enumerate(present)}
+    return {name: {"objects": count, **scores.get(name, {"AP50": None, "AP": None})} for name, count in counts.items()}
+
+
+def tie_order(images: Images) -> list[int]:
+    """Their indices in the order of their ids, by which pycocotools breaks ties between equal scores."""
+    return sorted(range(len(images)), key=lambda index: (isinstance(images[index].id, str), images[index].id))
+
+
+def _evaluated(
+    truth: Images, found: Images, classes: Sequence[str], max_detections: int, sides: Mapping[str, tuple[float, float]]
+) -> COCOeval:
+    order = tie_order(truth)
+    with redirect_stdout(io.StringIO()):
+        evaluation = COCOeval(_indexed(truth, order, classes), _indexed(found, order, classes), "bbox")
+        evaluation.params.maxDets = [max_detections]
+        evaluation.params.areaRng = [[low**2, high**2] for low, high in sides.values()]
+        evaluation.params.areaRngLbl = list(sides)
+        evaluation.evaluate()
+        evaluation.accumulate()
+    return evaluation
 
 
 def _at_threshold(matches: Sequence[dict[str, Any]], min_score: float) -> dict[str, float]:

@@ -1,9 +1,8 @@
 """Scoring a run's models, and exporting its own."""
 
-import statistics
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,9 +12,11 @@ from gipl.data.export import coco_results, ids_for_all
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images, confident
 from gipl.errors import UserError
-from gipl.evaluation.coco_scores import coco_scores
-from gipl.evaluation.dota_scores import voc07_scores, write_task2
+from gipl.evaluation.analysis import analyse
+from gipl.evaluation.dota_scores import write_task2
 from gipl.evaluation.min_score import choose_min_score
+from gipl.evaluation.picture import save_worst
+from gipl.evaluation.scores import capped, scores_of
 from gipl.execution.refining import complete_refinement, saved_refiner
 from gipl.execution.stages import StageContext
 from gipl.experiment import UNREFINED
@@ -29,7 +30,7 @@ from gipl.method.stage import Setup, Stage
 from gipl.planning.plan import Plan
 from gipl.refine.refiner import Refiner
 from gipl.store.locks import lock_for
-from gipl.store.result import AT_THRESHOLD
+from gipl.store.result import ANALYSIS, AT_THRESHOLD, WORST
 from gipl.tracking.summary import BASELINES
 from gipl.training.process_group import ProcessGroup, Rank
 
@@ -55,7 +56,8 @@ class Scorer:
             min_score=refiner.settings.min_score if refiner else self._min_score(runner),
             precision="float32" if plan.setup.compute.precision == "float32" else "auto",
         )
-        write_json(folder / "predictions.json", coco_results(self._capped(found), task.scored.category_ids))
+        best = capped(found, task.max_detections)
+        write_json(folder / "predictions.json", coco_results(best, task.scored.category_ids))
         if plan.is_dota:
             write_task2(folder / "task2", found, task.classes)
         title = f"Predictions that score {output.min_score:g} or more"
@@ -63,6 +65,7 @@ class Scorer:
         self._save_model(runner, output)
 
         if metrics := self._metrics(found, output.min_score) if task.scored.labelled else None:
+            self._export_analysis(best, output.min_score)
             alone = (
                 self._metrics(unrefined[0]) if refiner else {k: metrics[k] for k in metrics if k not in AT_THRESHOLD}
             )
@@ -122,18 +125,16 @@ class Scorer:
         shares = self.processes.run(_predict_share, load, predict, plan.task.scored.images, loaded=(runner, refiner))
         return [tuple(chain.from_iterable(parts)) for parts in zip(*shares, strict=True)]
 
-    def _capped(self, found: Images) -> Images:
-        return tuple(replace(image, boxes=image.boxes[: self.plan.task.max_detections]) for image in found)
-
     def _metrics(self, found: Images, min_score: float | None = None) -> dict[str, Any]:
         task = self.plan.task
-        metrics = coco_scores(task.scored.images, self._capped(found), task.classes, task.max_detections, min_score)
-        if self.plan.is_dota:
-            scores = voc07_scores(task.scored.images, found, len(task.classes))
-            metrics["VOC07"] = statistics.fmean(score for score in scores if score is not None)
-            for name, score in zip(task.classes, scores, strict=True):
-                metrics["per_class"][name]["VOC07"] = score
-        return metrics
+        return scores_of(task.scored.images, found, task.classes, task.max_detections, min_score, self.plan.is_dota)
+
+    def _export_analysis(self, found: Images, min_score: float) -> None:
+        task, folder = self.plan.task, self.plan.folder
+        analysis, worst = analyse(task.scored.images, found, task.classes, task.max_detections, min_score)
+        write_json(folder / ANALYSIS, analysis)
+        if worst:
+            save_worst(folder / WORST, worst, min_score)
 
 
 def _load(

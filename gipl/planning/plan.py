@@ -103,8 +103,7 @@ class Plan:
 
     @property
     def is_dota(self) -> bool:
-        """Whether the run also gets DOTA's own score and files."""
-        return "dota" in (self.config.dataset.name, self.config.dataset.format)
+        return self.config.is_dota
 
     @property
     def max_predictions(self) -> int:

@@ -3,15 +3,18 @@
 import base64
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
+from gipl.evaluation.mistakes import KINDS
 from gipl.files import atomic_write
 from gipl.report.cells import Summary
 from gipl.report.entries import Entry, Study
 from gipl.report.methods import spelled
 from gipl.report.plots import Chart
 from gipl.report.tables import Table, cells, text
+from gipl.store.result import read_analysis
 from gipl.store.run_folder import LOG, PREVIEWS
 from gipl.tracking.overview import tally
 from gipl.tracking.summary import BASELINES
@@ -22,10 +25,11 @@ CAPTIONS = {
     "support": "The given boxes",
     "generated": "Generated images",
     "predictions": "Predictions",
+    "errors": "The images with the most mistakes",
 }
 
 
-def _embedded(path: Path) -> str:
+def embedded(path: Path) -> str:
     return f"data:image/{path.suffix[1:]};base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
@@ -42,6 +46,7 @@ def _pictures(study: Study) -> tuple[dict[Path, list[tuple[str, str]]], int]:
             "generated",
             *(f"round_{r['round']}" for r in study.results[folder]["rounds"]),
             "predictions",
+            "errors",
         ]
         for folder in sorted(seeds, key=seeds.__getitem__)
     }
@@ -56,7 +61,7 @@ def _pictures(study: Study) -> tuple[dict[Path, list[tuple[str, str]]], int]:
                 continue
             for path in paths:
                 caption = CAPTIONS.get(path.stem) or f"Labels of {path.stem.replace('_', ' ')}"
-                pictures[folder].append((caption, _embedded(path)))
+                pictures[folder].append((caption, embedded(path)))
     return pictures, len(short)
 
 
@@ -69,24 +74,31 @@ def write_page(
         for entry in sorted(cell, key=lambda entry: entry.seed):
             runs.setdefault(entry.folder, entry)
     pictures, short = _pictures(study)
-    environment = Environment(loader=PackageLoader("gipl.report", "."), autoescape=True, undefined=StrictUndefined)
-    environment.filters.update(text=text, spelled=spelled)
-    environment.tests["summary"] = lambda value: isinstance(value, Summary)
-    page = environment.get_template("page.html").stream(
+    render(
+        "page.html",
+        path,
         study=study,
         name=study.output.resolve().name,
         tally=tally(entry.status for entry in runs.values()),
         notes=notes,
         tables=tables,
         cell_runs=[sorted(cell, key=lambda entry: entry.seed) for cell in groups.values()],
-        charts=[(chart, _embedded(png)) for png, chart in charts.items()],
+        charts=[(chart, embedded(png)) for png, chart in charts.items()],
         keys=keys,
         runs=runs,
         numbers={folder: number for number, folder in enumerate(runs)},
         pictures=pictures,
         short=short,
         baselines=BASELINES,
+        analyses={folder: read_analysis(folder) for folder in runs},
+        kinds=KINDS,
         log=LOG,
     )
+
+
+def render(template: str, path: Path, /, **values: Any) -> None:
+    environment = Environment(loader=PackageLoader("gipl.report", "."), autoescape=True, undefined=StrictUndefined)
+    environment.filters.update(text=text, spelled=spelled)
+    environment.tests["summary"] = lambda value: isinstance(value, Summary)
     with atomic_write(path) as draft:
-        page.dump(str(draft), "utf-8", errors="backslashreplace")
+        environment.get_template(template).stream(values).dump(str(draft), "utf-8", errors="backslashreplace")

@@ -9,6 +9,7 @@ from gipl.files import read_json
 from gipl.hub.card import RESULT
 
 FORMAT_VERSION = 1
+ANALYSIS, WORST = "analysis.json", "errors.jpg"  # beside the result of a scored run, except in the first release
 READ = {"config", "identity", "metrics", "baselines", "rounds", "generated", "data", "trainable_weights", "total_steps"}
 
 # The metrics that describe the boxes which reach the run's default threshold. The first release did not record them.
@@ -30,6 +31,10 @@ class Identity(Frozen):
     model: str  # the key of this run's scores
     baseline: str | None  # the key of the scores of the plain fine-tune on the same support set, with the same seed
     before: dict[str, str]  # the keys of the earlier models that the run scores, by name
+
+
+def read_analysis(folder: Path) -> dict[str, Any] | None:
+    return read_json(folder / ANALYSIS) if (folder / ANALYSIS).is_file() else None
 
 
 def read_result(folder: Path) -> Result:

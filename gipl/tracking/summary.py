@@ -72,6 +72,21 @@ def _scores(metrics: Mapping[str, Any] | None) -> list[str]:
     return ["-" if not metrics or metrics[name] is None else f"{metrics[name]:.1f}" for name in ("AP50", "AP")]
 
 
+def show_scores(
+    images: str, before: Sequence[list[str]], name: str, metrics: Mapping[str, Any], min_score: float
+) -> None:
+    rows = [*before, [name, *_scores(metrics)]]
+    if len(metrics["per_class"]) > 1:
+        rows += [[f"  {name}", *_scores(values)] for name, values in metrics["per_class"].items()]
+    show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
+    if metrics.get("F1") is not None:
+        rates = "precision is {precision:.0f}%, recall {recall:.0f}% and F1 {F1:.0f}".format_map(metrics)
+        count = f"{metrics['count_ratio']:.2f} times the true count"
+        say(f"At the default threshold of {min_score:g}, {rates}, with {count}.")
+    if "VOC07" in metrics:
+        say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
+
+
 def show_result(plan: Plan, result: Result) -> None:
     if metrics := result["metrics"]:
         config = plan.config
@@ -85,18 +100,9 @@ def show_result(plan: Plan, result: Result) -> None:
             for role, before in result["baselines"].items()
             if role in earlier.values()
         ]
-        rows.append([f"after: {name}" if rows else name, *_scores(metrics)])
-        if len(metrics["per_class"]) > 1:
-            rows += [[f"  {name}", *_scores(values)] for name, values in metrics["per_class"].items()]
         synthetic = "synthetic " if config.dataset.format == "demo" else ""
         images = counted(len(plan.task.scored.images), f"{synthetic}{plan.task.scored_name} image")
-        show_table(f"Scores on {images}, at up to {metrics['max_detections']} detections", ["", "AP50", "AP"], rows)
-        if metrics.get("F1") is not None:
-            rates = "precision is {precision:.0f}%, recall {recall:.0f}% and F1 {F1:.0f}".format_map(metrics)
-            count = f"{metrics['count_ratio']:.2f} times the true count"
-            say(f"At the default threshold of {result['min_score']:g}, {rates}, with {count}.")
-        if "VOC07" in metrics:
-            say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
+        show_scores(images, rows, f"after: {name}" if rows else name, metrics, result["min_score"])
     if made := result["generated"]:
         lost = "".join(f"; {count}: {why}" for why, count in {**made["rejected"], **made["not_made"]}.items())
         say(f"Generated images: {made['kept']} kept, with {counted(made['boxes'], 'box')}{lost}")

@@ -19,7 +19,7 @@ from gipl.files import read_json, write_json
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan
 from gipl.store.curves import Point
-from gipl.store.result import AT_THRESHOLD, Result
+from gipl.store.result import AT_THRESHOLD, WORST, Result, read_analysis
 from gipl.terminal import say
 
 UPLOAD_RECORD = "wandb.json"
@@ -131,8 +131,8 @@ class Tracker:
             return
         with self._guarded():
             task, folder = self.plan.task, self.plan.folder
-            if (sheet := folder / "generated.jpg").is_file():
-                self.run.log({"generated": import_wandb().Image(str(sheet))})
+            for sheet in filter(Path.is_file, (folder / "generated.jpg", folder / WORST)):
+                self.run.log({sheet.stem: import_wandb().Image(str(sheet))})
             for entry in result["rounds"]:
                 labels = read_json(folder / "labels" / f"round_{entry['round']}.json")
                 listed = zip(task.labelled_in_rounds, labels["images"], strict=True)
@@ -144,7 +144,7 @@ class Tracker:
             found = [box for box in read_json(folder / "predictions.json") if box["score"] >= result["min_score"]]
             categories = [{"id": id_, "name": task.classes[label]} for label, id_ in task.scored.category_ids.items()]
             self.run.log({"predictions": _overlays(task.scored.images, found, categories)})
-            self.run.summary.update(_summary(result))
+            self.run.summary.update(_summary(result) | _of_the_analysis(read_analysis(folder)))
 
             run, self.run = self.run, None
             run.finish()
@@ -182,6 +182,19 @@ def _summary(result: Result) -> dict[str, Any]:
             summary.update({f"before {score}/{name}": values[score] for name, values in result["baselines"].items()})
         summary.update({name: metrics[name] for name in AT_THRESHOLD if name in metrics})
     return summary
+
+
+def _of_the_analysis(analysis: dict[str, Any] | None) -> dict[str, Any]:
+    if not analysis:
+        return {}
+    entries = {"errors": analysis["errors"], "size": analysis["by_size"]}
+    flat = {
+        f"{part} {key}/{name}": value
+        for part, own in entries.items()
+        for name, one in own.items()
+        for key, value in one.items()
+    }
+    return flat | {"count_error": analysis["count"]["mean_absolute_error"]}
 
 
 def _overlays(images: Sequence[Image], boxes: list[dict[str, Any]], categories: list[dict[str, Any]]) -> list[Any]:

@@ -1,0 +1,164 @@
+"""`gipl eval`: a finished run's model, scored on any labelled dataset."""
+
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from gipl.api.isolation import isolated
+from gipl.api.model import load
+from gipl.config.compose import compose
+from gipl.config.schema import Config
+from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.data.export import xywh
+from gipl.data.fingerprints import Fingerprints, reading_notes
+from gipl.data.records import Dataset, Images
+from gipl.data.task import FOR_READING, crowd_cap_of
+from gipl.errors import UserError, first_few, raise_faults
+from gipl.evaluation.analysis import analyse
+from gipl.evaluation.mistakes import KINDS
+from gipl.evaluation.pairing import pair_classes, renamed
+from gipl.evaluation.picture import save_worst
+from gipl.evaluation.scores import capped, scores_of
+from gipl.files import read_json, write_json
+from gipl.hub.card import RESULT, read_run_card
+from gipl.planning.unused_settings import ALWAYS_ACCEPTED
+from gipl.report.eval_page import write_eval_page
+from gipl.store.result import read_result
+from gipl.terminal import counted, say, show_table
+from gipl.tracking.summary import show_scores
+
+FIGURES, PAGE = "eval.json", "eval.html"
+READ = {
+    "dataset",
+    "eval.split",
+    "eval.max_detections",
+    *(f"dataset.{key}" for key in (*FOR_READING, "version", "holdout_seed")),
+}
+
+
+def eval(
+    run: Path,
+    overrides: Sequence[str],
+    out: Path,
+    pairs: Sequence[str],
+    weights: str | None,
+    refine_weights: Sequence[str],
+    allow: Sequence[str],
+    config_dir: Path | None,
+) -> None:
+    card, output = read_run_card(run, allow)  # loading takes seconds, so every quick check comes first
+    classes, min_score = card.model.classes, output.min_score
+    with isolated([Path()]):
+        config = _config(run, overrides, out, config_dir)
+        dataset = read_dataset(config.dataset, dataset_root(config), None)
+        raise_faults(dataset.faults)
+        partners = pair_classes(dataset.classes, classes, pairs)
+        split, listed = _split(dataset, config.eval.split)
+        truth = renamed(unseen := _unseen(listed, run), partners)
+        if not any(image.objects for image in truth):
+            raise UserError(
+                f"The {split} images that the model has not trained on have no box of its classes. "
+                "Choose other images, or pair the classes with --map DATASET_NAME=MODEL_NAME."
+            )
+        (fingerprints := Fingerprints()).check(truth)
+        notes = [*dataset.notes, *reading_notes(fingerprints.of(truth)), *_notes(dataset.classes, classes, partners)]
+        if left_out := len(listed) - len(unseen):
+            notes.append(f"Left out, since the model was trained on them: {counted(left_out, 'image')}.")
+        for note in notes:
+            say(note, "yellow")
+        out.mkdir(parents=True, exist_ok=True)
+        cap = crowd_cap_of(dataset) if config.eval.max_detections == "auto" else config.eval.max_detections
+        model = load(run, weights=weights, refine_weights=refine_weights, allow=allow, config_dir=config_dir)
+        model.hardware.announce()
+        found = model.rank(truth, max(cap, crowd_cap_of(dataset) if config.is_dota else 0), "Predicting")
+
+    found = renamed(found, {label: label for label in partners.values()})
+    analysis, worst = analyse(truth, capped(found, cap), classes, cap, min_score)
+    scored: dict[str, Any] = {
+        "format_version": 1,
+        "run": run.resolve().name,
+        "metrics": scores_of(truth, found, classes, cap, min_score, config.is_dota),
+        "min_score": min_score,
+        "data": {
+            "dataset": dataset_name(config.dataset, dataset.root),
+            "scored_split": split,
+            "scored_images": len(truth),
+            "notes": notes,
+        },
+        "classes": {
+            "model": classes,
+            "pairs": {dataset.classes[source]: classes[target] for source, target in partners.items()},
+            **_unpaired(dataset.classes, classes, partners),
+        },
+        "analysis": analysis,
+    }
+    write_json(out / FIGURES, scored, indent=2)
+    with tempfile.TemporaryDirectory() as scratch:
+        if worst:
+            save_worst(Path(scratch) / "worst.jpeg", worst, min_score)
+        write_eval_page(out / PAGE, scored, Path(scratch) / "worst.jpeg" if worst else None)
+    show_scores(counted(len(truth), f"{split} image"), [], "all classes", scored["metrics"], min_score)
+    rows = [[KINDS[kind], str(one["count"]), f"{one['AP50_cost']:.1f}"] for kind, one in analysis["errors"].items()]
+    show_table("Mistakes", ["", "at the threshold", "cost in AP50"], rows)
+    say(f"Page: {out / PAGE}\nFigures: {out / FIGURES}")
+
+
+def _config(run: Path, overrides: Sequence[str], out: Path, config_dir: Path | None) -> Config:
+    """Without settings, the dataset is the run's own."""
+    if not overrides:
+        try:
+            return Config.model_validate(read_result(run)["config"])
+        except (ValidationError, FileNotFoundError) as error:
+            raise UserError(f"{run / RESULT} does not give the run's dataset. Add dataset=NAME.") from error
+    sweep = compose(overrides, [config_dir] if config_dir else [])
+    if unread := [word for key, word in sweep.typed.items() if key not in READ | ALWAYS_ACCEPTED]:
+        raise UserError(f"{unread[0]} would have no effect, since gipl eval uses the run's model as it is. Remove it.")
+    if "dataset" not in sweep.typed:
+        raise UserError("Name the dataset too, as in dataset=coco dataset.root=DIR. With no settings, it is the run's.")
+    return sweep.runs[0][1].model_copy(update={"output_dir": str(out)})
+
+
+def _split(dataset: Dataset, wanted: str) -> tuple[str, Images]:
+    """`auto` is the first of test, val and train that has labels."""
+    names = {"auto": ("test", "val", "train"), "rest": ("train",), "support": ()}.get(wanted, (wanted,))
+    for name in names:
+        if name in dataset.splits and dataset.splits[name].labelled:
+            return name, dataset.splits[name].images
+    raise UserError(f"eval.split={wanted} has no labelled images to score in {dataset.root}. Choose other images.")
+
+
+def _unseen(images: Images, run: Path) -> Images:
+    """Without the run's support images, each of which is known by its file's name, its size and a given box."""
+    given = set()
+    with suppress(FileNotFoundError):  # a model can be copied without it
+        support = read_json(run / "support.json")
+        known = {one["id"]: (Path(one["file_name"]).stem, one["width"], one["height"]) for one in support["images"]}
+        given = {(known[box["image_id"]], *map(round, box["bbox"])) for box in support["annotations"]}
+    return tuple(
+        image
+        for image in images
+        if given.isdisjoint(
+            ((Path(image.name).stem, image.width, image.height), *map(round, xywh(box))) for box in image.boxes
+        )
+    )
+
+
+def _unpaired(in_dataset: Sequence[str], in_model: Sequence[str], partners: Mapping[int, int]) -> dict[str, list[str]]:
+    return {
+        "only_in_dataset": [name for label, name in enumerate(in_dataset) if label not in partners],
+        "only_in_model": [name for label, name in enumerate(in_model) if label not in partners.values()],
+    }
+
+
+def _notes(in_dataset: Sequence[str], in_model: Sequence[str], partners: Mapping[int, int]) -> Iterator[str]:
+    of_dataset, of_model = _unpaired(in_dataset, in_model, partners).values()
+    if of_dataset:
+        yield f"The model lacks these classes, so their objects count as background: {first_few(of_dataset, 30)}."
+    if of_model:
+        yield f"The dataset lacks these classes, so their boxes are not scored: {first_few(of_model, 30)}."
+    if of_dataset and of_model:
+        yield "To pair two of them, add --map DATASET_NAME=MODEL_NAME."
