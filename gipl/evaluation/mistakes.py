@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from pycocotools import mask
@@ -43,8 +43,9 @@ def judge(number: int, truth: Image, found: Sequence[Box]) -> list[Judged]:
     labels, is_found = np.array([box.label for box in objects], int), np.zeros(len(objects), bool)
     overlaps, shares = _overlaps(found, objects, False), _overlaps(found, objects, True)
     of_its_class = np.equal.outer([box.label for box in found], [crowd.label for crowd in crowds])
-    in_a_crowd = ((_overlaps(found, crowds, True) >= MATCH) & of_its_class).any(axis=1)
-    judged, is_near = [], ((overlaps >= TOUCH) | (shares >= INSIDE)).any(axis=1)  # most are not, and are quick
+    in_a_crowd: Any = ((_overlaps(found, crowds, True) >= MATCH) & of_its_class).any(axis=1)
+    is_near: Any = ((overlaps >= TOUCH) | (shares >= INSIDE)).any(axis=1)  # most are not, and are quick to judge
+    judged = []
     for at, box in enumerate(found):
         own = labels == box.label
         if is_near[at] and (meant := _best(overlaps[at], own & ~is_found, MATCH)) is not None:
