@@ -151,7 +151,8 @@ def test_the_page_shows_what_the_results_say_and_names_stay_text(tiny_run, data,
         run = tab.locator("details.run[open]")
         own = scores["pseudo", 1]["per_class"][NASTY]
         assert f"{NASTY}\t{own['AP50']:.2f}\t{own['AP']:.2f}" in run.inner_text()
-        captions = ["Loss", "The given boxes", "Labels of round 1", "Predictions"]
+        captions = ["Loss", "The given boxes", "Labels of round 1", "Predictions", "The images with the most mistakes"]
+        assert "Duplicate or fragment" in run.locator("table.errors").inner_text()
         assert run.locator("figcaption").all_inner_texts() == captions
         for picture in run.locator("img").all():
             picture.scroll_into_view_if_needed()

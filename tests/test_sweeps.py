@@ -60,7 +60,7 @@ def test_a_sweep_killed_ten_times_ends_as_an_undisturbed_one(tiny_run, processes
     main([*sweep, "output_dir=undisturbed"])
     finished = []
     for _ in range(10):
-        process = processes.Process(target=run_until, args=(sweep, rng.randint(30, 105)))
+        process = processes.Process(target=run_until, args=(sweep, rng.randint(30, 150)))
         process.start()
         process.join()
         assert process.exitcode == -signal.SIGKILL
