@@ -81,6 +81,8 @@ def test_a_sweep_leaves_one_offline_run_for_each_job_and_the_report_one_more(tin
         assert run.config.items() >= result["config"].items()
         assert run.summary["AP50"] == result["metrics"]["AP50"]
         assert run.summary["class AP/blue disc"] == result["metrics"]["per_class"]["blue disc"]["AP"]
+        assert run.summary["errors count/missed"] == tiny.read(folder / "analysis.json")["errors"]["missed"]["count"]
+        assert any("errors.path" in row for row in run.history)
         losses = [float(line.split(",")[3]) for line in (folder / "curves.csv").read_text().splitlines()[1:]]
         assert [row["train/loss"] for row in run.history if "train/loss" in row] == losses
         counts = [row["rounds/pseudo_boxes"] for row in run.history if "round" in row]

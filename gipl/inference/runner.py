@@ -54,7 +54,8 @@ class Runner:
         detector, features = self.detector, dict[int, Tensor]()
         inputs = [detector.pad(to_device(pixels, self.hardware.device)[None] / 255) for pixels in images]
         for group in detector.passes([pixels.shape for pixels in inputs]):
-            features.update(zip(group, detector.encode(torch.cat([inputs[at] for at in group])).split(1), strict=True))
+            batch = torch.cat([inputs[at] for at in group]) if len(group) > 1 else inputs[group[0]]  # without a copy
+            features.update(zip(group, detector.encode(batch).split(1), strict=True))
         return [features[at] for at in range(len(images))]
 
     def loss_terms(self, batch: Sequence[Example], augmented: bool = False) -> dict[str, Term]:

@@ -27,7 +27,7 @@ def to_host(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
 def normalised(pixels: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
     """As torchvision's `normalize`, which waits for the GPU."""
     shift, scale = to_device(torch.tensor([mean, std]), pixels.device)[:, :, None, None]
-    return (pixels - shift) / scale
+    return (pixels - shift).div_(scale)
 
 
 def padded_with_mask(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
