@@ -58,7 +58,7 @@ def test_detr_computes_the_boxes_that_transformers_does(config):
     )  # a loss on each decoder layer
 
 
-@pytest.mark.parametrize("name", ["owlvit", "detr"])
+@pytest.mark.parametrize("name", ["owlvit", pytest.param("detr", marks=pytest.mark.slow)])
 def test_loss_and_prediction_agree_so_it_can_overfit(data, name):
     quick = ["shots=1", "shot=image", "detector.image_size=256", "detector.flips=[]", "train.steps=80", "refine=none"]
     main(
@@ -76,12 +76,12 @@ def test_loss_and_prediction_agree_so_it_can_overfit(data, name):
     assert tiny.read(path)["metrics"]["AP50"] > 90
 
 
-def test_the_demo_beats_the_plain_fine_tune(capsys):
+@pytest.mark.slow
+def test_the_demo_beats_the_plain_fine_tune():
     main(["train"])
     [path] = Path("outputs").glob("*/result.json")
-    result, out = tiny.read(path), capsys.readouterr().out
+    result = tiny.read(path)
     assert all(result["metrics"]["AP50"] > result["baselines"][name]["AP50"] + 2 for name in ("zero_shot", "finetune"))
-    assert all(words in out for words in ("synthetic", "before: zero-shot", str(path.parent), "gipl predict"))
 
 
 def test_a_real_dataset_in_three_formats_gives_one_support_set_and_one_zero_shot_score(

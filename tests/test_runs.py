@@ -224,3 +224,10 @@ def test_weights_that_cannot_be_downloaded_get_one_message(tmp_path):
     [message] = split_stderr(process)[1]
     assert process.returncode == 1
     assert "google/owlvit-base-patch32 could not be downloaded" in message
+
+
+def test_the_demo_needs_no_dataset_and_says_what_to_do_next(tiny_weights, capsys):
+    small = [f"detector.weights={tiny_weights('owlvit')}", "detector.image_size=64", "dataset.tile=null"]
+    main(["train", *small, "train.steps=2", "refine=none"])
+    [path], said = Path("outputs").glob("*/result.json"), capsys.readouterr().out
+    assert all(words in said for words in ("synthetic", "before: zero-shot", str(path.parent), "gipl predict"))
