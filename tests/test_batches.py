@@ -105,10 +105,7 @@ def test_a_batch_that_does_not_fit_is_halved(build, monkeypatch):
 
 @pytest.mark.parametrize("detector", ["owlvit", "diffusiondet"])
 def test_accumulated_parts_with_uneven_boxes_train_as_the_whole_batch(train, data, detector):
-    def uneven(file):
-        file["annotations"] = [box for at, box in enumerate(file["annotations"]) if at % 4 <= at // 4 % 4]
-
-    tiny.edit(data / "annotations/train.json", uneven)
+    tiny.edit(data / "annotations/train.json", tiny.uneven)
     common = ["branch=finetune", "shots=all", "detector.batch_size=4", "train.precision=float32", "dataset.tile=64"]
     whole, parts = (train(*common, *more, detector=detector) for more in ([], ["train.accumulate=2"]))
     curves = [[float(row["loss"]) for row in rows_of(run / "curves.csv")] for run in (whole, parts)]

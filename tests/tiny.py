@@ -62,6 +62,11 @@ def write(path, value):
     path.write_text(json.dumps(value))
 
 
+def uneven(file):
+    """For `edit`: leaves the images 1 to 4 boxes, so that a mean over parts of a batch is not the batch's mean."""
+    file["annotations"] = [box for at, box in enumerate(file["annotations"]) if at % 4 <= at // 4 % 4]
+
+
 def edit(path, change):
     value = read(path)
     change(value)

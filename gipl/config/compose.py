@@ -59,7 +59,7 @@ class Sweep:
     typed: dict[str, str]  # each key that the command line sets, with its override
     slurm: Slurm | None
     jobs: int | Literal["auto"] = 1  # the runs at once on this machine
-    search: Search | None = None  # with one, `runs` are only the corners of its space
+    search: Search | None = None  # with one, `runs` only show each choice, and each interval's bounds
 
 
 class Loader(ConfigLoaderImpl):

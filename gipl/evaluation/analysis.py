@@ -33,11 +33,8 @@ def analyse(
     kept = [one for one in judged if one.score >= min_score]
     objects = np.bincount([box.label for image in truth for box in image.objects], minlength=len(classes))
     counts = Counter[str](one.kind for one in kept) + Counter(missed=len(missed(truth, kept)))
-    gains, curves, outcomes = (
-        costs(truth, judged, len(classes)),
-        precision_curves(judged, objects),
-        _outcomes(truth, kept),
-    )
+    gains, curves = costs(truth, judged, objects), precision_curves(judged, objects)
+    outcomes = _outcomes(truth, kept)
     worst = sorted((one for one in outcomes if one.false or one.unfound), key=lambda one: -len(one.false + one.unfound))
     surplus = np.array([len(one.false) - len(one.unfound) for one in outcomes])
     analysis = {
@@ -76,7 +73,8 @@ def _outcomes(truth: Images, kept: Sequence[Judged]) -> list[Outcome]:
 
 
 def _confusion(truth: Images, kept: Sequence[Judged], classes: int) -> list[list[int]]:
-    """A row for each true class and a column for each predicted one. The last of each stands for nothing.
+    """A row for each true class and a column for each predicted one. The last row is no object, and the last
+    column no box.
 
     Every object and every kept box is counted once.
     """

@@ -75,7 +75,7 @@ def _overlaps(found: Sequence[Box], objects: Sequence[Box], of_detection: bool) 
 
 
 def _best(overlap: np.ndarray, allowed: np.ndarray, least: float) -> int | None:
-    """Of equals the last, as in pycocotools."""
+    """The allowed object with the highest overlap, if that reaches `least`. A tie goes to the last, as in COCO."""
     rows = np.flatnonzero(allowed & (overlap >= least))[::-1]
     return int(rows[overlap[rows].argmax()]) if len(rows) else None
 
@@ -86,10 +86,12 @@ def missed(truth: Sequence[Image], judged: Sequence[Judged]) -> list[tuple[int, 
     return [(n, box) for n, image in enumerate(truth) for at, box in enumerate(image.objects) if (n, at) not in meant]
 
 
-def costs(truth: Sequence[Image], judged: Sequence[Judged], classes: int) -> dict[str, float]:
-    """For each kind, the AP50 that would be gained without it. `judged` is in the order that breaks ties."""
-    objects = np.bincount([box.label for image in truth for box in image.objects], minlength=classes)
-    unseen = np.bincount([box.label for _, box in missed(truth, judged)], minlength=classes)
+def costs(truth: Sequence[Image], judged: Sequence[Judged], objects: np.ndarray) -> dict[str, float]:
+    """For each kind, the AP50 that would be gained without it. `objects` counts each class's true boxes.
+
+    Of two detections with equal scores, the earlier in `judged` ranks first.
+    """
+    unseen = np.bincount([box.label for _, box in missed(truth, judged)], minlength=len(objects))
     now = ap50(judged, objects)
     gains = {kind: ap50(_without(kind, truth, judged), objects) - now for kind in KINDS if kind != "missed"}
     return gains | {"missed": ap50(judged, objects, unseen) - now}

@@ -51,13 +51,13 @@ class Hardware:
     def announce(self, processes: int = 1) -> None:
         if self.note:
             say(f"The GPU is not used. {self.note}", "yellow")
-        precision = self.precision + {"float16": " with loss scaling"}.get(self.precision, "")
+        precision = "float16 with loss scaling" if self.precision == "float16" else self.precision
         precision += " and TF32" if self.device == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else ""
         say(f"Running on {self.name} in {precision}" + (f", in {processes} processes." if processes > 1 else "."))
 
     @contextmanager
     def in_use(self, out_of_memory: str = OUT_OF_MEMORY) -> Iterator[None]:
-        """Switch on what a GPU needs to be quick, for a while, and turn its errors into messages."""
+        """Within the block, allow TF32, skip transformers' shape checks, and turn a GPU's errors into messages."""
         with ExitStack() as undo:
             if self.device == "cuda" and not torch.backends.cuda.matmul.allow_tf32:
                 torch.backends.cuda.matmul.allow_tf32 = True
@@ -128,8 +128,10 @@ def choose_hardware(compute: Compute, operators: Sequence[str] = ()) -> Hardware
 
 
 def _device(wanted: str, operators: Sequence[str]) -> tuple[str, str | None]:
+    if wanted == "cpu":
+        return wanted, None
     if wanted != "auto":
-        if fault := cuda_fault() if wanted == "cuda" else wanted == "mps" and mps_fault(operators):
+        if fault := cuda_fault() if wanted == "cuda" else mps_fault(operators):
             raise UserError(f"train.device={wanted} cannot be used. {fault} To use the CPU, set train.device=cpu.")
         return wanted, None
     if torch.backends.mps.is_available():

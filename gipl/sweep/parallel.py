@@ -36,16 +36,18 @@ class Slot:
         self.pool = ProcessPoolExecutor(1, spawn, _start_process, (gpus, jobs))
         self.pid = self.pool.submit(os.getpid)
 
-    def send(self, number: int) -> None:
+    def terminate(self) -> None:
         with suppress(ProcessLookupError, BrokenProcessPool):
-            os.kill(self.pid.result(), number)
+            os.kill(self.pid.result(), signal.SIGTERM)
 
 
 def gpus_of_each_job(jobs: int | Literal["auto"], gpus_per_run: int) -> list[list[str]]:
     """With more jobs than GPUs, the jobs share them in turn."""
     gpus = visible_gpus() if gpus_per_run else []
-    groups = [gpus[end - gpus_per_run : end] for end in range(gpus_per_run, len(gpus) + 1, gpus_per_run or 1) if gpus]
-    return [groups[job % len(groups)] if groups else [] for job in range(len(groups) or 1 if jobs == "auto" else jobs)]
+    full_groups = len(gpus) // gpus_per_run if gpus else 0
+    groups = [gpus[at * gpus_per_run : (at + 1) * gpus_per_run] for at in range(full_groups)] or [[]]
+    count = len(groups) if jobs == "auto" else jobs
+    return [groups[job % len(groups)] for job in range(count)]
 
 
 def run_in_parallel(runs: Sequence[Plan], gpus: Sequence[Sequence[str]]) -> None:
@@ -76,7 +78,7 @@ def run_in_parallel(runs: Sequence[Plan], gpus: Sequence[Sequence[str]]) -> None
                     countdown.end()
                     _report(plan, future)
         finally:
-            _stop([*idle, *(slot for _, slot in running.values())], [slot for _, slot in running.values()])
+            _stop(idle, [slot for _, slot in running.values()])
 
 
 def _report(plan: Plan, future: Future[Result]) -> None:
@@ -96,12 +98,12 @@ def _report(plan: Plan, future: Future[Result]) -> None:
     say(f"Failed: {plan.folder.name}: {reason}", "red")
 
 
-def _stop(slots: Sequence[Slot], at_work: Sequence[Slot]) -> None:
+def _stop(idle: Sequence[Slot], at_work: Sequence[Slot]) -> None:
     """A run that is under way finishes its step and saves, unless Ctrl-C comes again."""
     try:
         for slot in at_work:
-            slot.send(signal.SIGTERM)
-        for slot in slots:
+            slot.terminate()
+        for slot in (*idle, *at_work):
             slot.pool.shutdown()
     except KeyboardInterrupt:
         for child in multiprocessing.active_children():

@@ -29,26 +29,26 @@ from gipl.terminal import command, counted, say, show_table
 BEST = "search.json"
 
 
-def search(sweep: Sweep, space: Search, typed_command: str) -> None:
-    settings, tasks, configs = space.settings, Tasks(), [config for _, config in sweep.runs]
+def search(sweep: Sweep, spec: Search, typed_command: str) -> None:
+    settings, tasks, configs = spec.settings, Tasks(), [config for _, config in sweep.runs]
     if sweep.slurm and not sweep.slurm.wait:
         raise UserError("A search needs each trial's score to choose the next. Remove hydra.launcher.wait=false.")
     plans = [_plan(config, tasks) for config in configs]
     _check_comparable(plans)
     refuse_unused(sweep.typed, configs, partial(bare_plan, tasks=tasks))
     if any(config.dry_run for config in configs):
-        say(f"The search has {counted(settings.n_trials, 'trial')}. These runs are the corners of its space.", "bold")
+        say(f"The search has {counted(settings.n_trials, 'trial')}. These runs show its choices and bounds.", "bold")
         launch(sweep, typed_command, tasks)
         return
 
     logging.set_verbosity(logging.ERROR)
     sampler = TPESampler(**settings.sampler.model_dump(), constant_liar=settings.n_jobs > 1)
     study = create_study(direction=settings.direction, sampler=sampler)
-    spread, rows = {key: _distribution(values) for key, values in space.space.items()}, list[dict]()
+    space, rows = {key: _distribution(values) for key, values in spec.space.items()}, list[dict]()
     while len(rows) < settings.n_trials:
-        trials = [study.ask(spread) for _ in range(min(settings.n_jobs, settings.n_trials - len(rows)))]
+        trials = [study.ask(space) for _ in range(min(settings.n_jobs, settings.n_trials - len(rows)))]
         values = [{key: _rounded(value) for key, value in trial.params.items()} for trial in trials]
-        runs = [space.trial(own) for own in values]
+        runs = [spec.trial(own) for own in values]
         _check_comparable([*plans, *(new := [_plan(config, tasks) for _, config in runs])])
         plans += new
         for trial, own in zip(trials, values, strict=True):
@@ -58,7 +58,7 @@ def search(sweep: Sweep, space: Search, typed_command: str) -> None:
             score = read_result(plan.folder)["metrics"].get(settings.metric) if is_finished(plan.folder) else None
             study.tell(trial, score, TrialState.FAIL if score is None else TrialState.COMPLETE)
             rows.append({"overrides": _spelled(own), "folder": plan.folder.name, "score": score})
-    _conclude(space, rows, plans[-1])
+    _conclude(spec, rows, plans[-1])
 
 
 def _distribution(values: Interval | tuple[str, ...]) -> distributions.BaseDistribution:
@@ -115,8 +115,8 @@ def _try(trials: Sweep, plans: Sequence[Plan], typed_command: str, tasks: Tasks)
         say(f"Failed: {reason_for(error)}", "red")
 
 
-def _conclude(space: Search, rows: list[dict], plan: Plan) -> None:
-    metric, split, output = space.settings.metric, plan.task.scored_name, plan.folder.parent
+def _conclude(spec: Search, rows: list[dict], plan: Plan) -> None:
+    metric, split, output = spec.settings.metric, plan.task.scored_name, plan.folder.parent
     cells = [
         [str(number), command(*row["overrides"]), "failed" if row["score"] is None else f"{row['score']:.1f}"]
         for number, row in enumerate(rows, start=1)
@@ -126,8 +126,8 @@ def _conclude(space: Search, rows: list[dict], plan: Plan) -> None:
         raise UserError(f"No trial finished. For their errors, run: {command('gipl', 'status', output)}")
     best = max(scored, key=lambda row: row["score"])
     write_json(output / BEST, {"metric": metric, "split": split, "best": best, "trials": rows}, indent=2)
-    kept = [word for word in space.fixed if not key_of(word).startswith(("hydra", "eval.split", "multirun"))]
+    kept = [word for word in spec.fixed if not key_of(word).startswith(("hydra", "eval.split", "multirun"))]
     say(f"The best is {output / best['folder']}. Its score is optimistic, since it was chosen for it.")
     say("To score its settings on the test images, reusing its stages, and to see all the trials:")
-    say("  " + command("gipl", "train", *space.flags, *kept, *best["overrides"]), "bold")
+    say("  " + command("gipl", "train", *spec.flags, *kept, *best["overrides"]), "bold")
     say("  " + command("gipl", "report", output), "bold")

@@ -146,9 +146,9 @@ def submit_and_watch(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm
         say(f"  To stop them:  {command('scancel', *numbers)}")
     if left:
         how = (
-            "This command submits them as jobs end. If it stops, give it again"
+            "This command submits them as jobs end. If it stops, run it again"
             if slurm.wait
-            else "Give this command again later"
+            else "Run this command again later"
         )
         say(f"hydra.launcher.max_queued leaves no room yet for {counted(len(left), 'run')}. {how}.", "yellow")
     while left or any(status.active for status in found.values()):

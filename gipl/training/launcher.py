@@ -35,7 +35,7 @@ class _Ranks(SubprocessContext):
     failed: dict[int, int] | None = None  # the exit code of each rank that ended before the others were killed
 
     def close(self, death_sig: signal.Signals | None = None, timeout: int = 30) -> None:
-        """The ranks ignore SIGTERM, which SLURM sends to all of them, or wait for the end of a step that never ends."""
+        """Kill the ranks. SIGTERM would not do: rank 0 defers it until its step ends, and the others ignore it."""
         if self.failed is None:
             self.failed = {rank: code for rank, one in self.subprocess_handlers.items() if (code := one.proc.poll())}
         super().close(getattr(signal, "SIGKILL", signal.SIGTERM), timeout)
@@ -75,7 +75,10 @@ def _supervise(ranks: _Ranks, events: TextIO, watch: Watcher) -> None:
             is_over = ranks.wait(0) is not None
             *lines, unread = (unread + events.read()).split("\n")
             for event in map(EVENT.validate_json, lines):
-                progress_log.info(event) if isinstance(event, str) else watch(event)
+                if isinstance(event, str):
+                    progress_log.info(event)
+                else:
+                    watch(event)
 
     taken_by_elastic = [signal.Signals[name] for name in ("SIGHUP", "SIGQUIT") if hasattr(signal, name)]
     try:
@@ -93,10 +96,9 @@ def _supervise(ranks: _Ranks, events: TextIO, watch: Watcher) -> None:
 
 
 def _first_error(failed: dict[int, int], folder: Path) -> BaseException:
-    """The other ranks' errors are only their broken connections."""
-    files = {rank: folder / rank_main.ERROR.format(rank) for rank in failed}
+    """The error of the rank that failed first. The later errors only report their lost connection to it."""
     for rank, code in failed.items():
-        if not files[rank].exists():
+        if not (folder / rank_main.ERROR.format(rank)).exists():
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             return UserError(
                 f"Process {rank} of the run {how}. If memory ran out, ask for more or lower train.devices."

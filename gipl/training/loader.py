@@ -45,7 +45,7 @@ def worker_count(wanted: int | Literal["auto"], device: str) -> int:
 
 
 class Loader:
-    """`examples` draw from their own index, so the workers change no batch."""
+    """Each example's random draws are seeded by its index, so the number of workers changes no batch."""
 
     def __init__(
         self, examples: Dataset[Example | UserError], batch_size: int, parts: int, workers: int, device: str
@@ -75,7 +75,7 @@ class Loader:
             yield from (Part(parts, index) for index in range(self.parts))
 
     def close(self) -> None:
-        """Python ends any workers that are left at its exit with SIGTERM, which these ignore."""
+        """Stop the workers. They ignore SIGTERM, so Python would otherwise hang at exit, waiting for them."""
         if self.running is not None and self.batches.num_workers:
             self.running._shutdown_workers()
         self.running = None

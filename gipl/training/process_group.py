@@ -16,6 +16,7 @@ import torch
 from torch import distributed
 
 from gipl.errors import UserError
+from gipl.terminal import counted
 
 T = TypeVar("T")
 
@@ -69,7 +70,7 @@ def joined(rank: Rank, rendezvous: Path, device: str) -> Iterator[ProcessGroup]:
         raise UserError(f"train.devices={rank.size}, but a Mac has one GPU. Remove it, or set train.device=cpu.")
     if device == "cuda":
         if (found := torch.cuda.device_count()) < rank.size:
-            raise UserError(f"train.devices={rank.size}, but torch finds only {found} of that many GPUs. Lower it.")
+            raise UserError(f"train.devices={rank.size}, but torch finds only {counted(found, 'GPU')}. Lower it.")
         torch.cuda.set_device(rank.index)
     if sys.platform == "linux":  # all are on one machine, so none needs to listen to the network
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
