@@ -70,6 +70,14 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     )
     for command in (predict, evaluate):
         _add_loading_flags(command)
+    download = commands.add_parser("download", help="build the benchmark's datasets from their public sources")
+    download.add_argument("words", metavar="NAME", nargs="*", help="datasets, and data_dir=DIR (default: data)")
+    download.add_argument(
+        "--server",
+        metavar="URL",
+        default="https://raw.githubusercontent.com",
+        help="a mirror that has each file at URL/OWNER/REPOSITORY/COMMIT/PATH",
+    )
     status = commands.add_parser("status", help="show which runs are queued, running, finished or failed")
     status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     report = commands.add_parser("report", help="make the tables, plots and page of a study")

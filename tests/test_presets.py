@@ -11,6 +11,7 @@ from outcomes import results
 
 from gipl.cli import main
 from gipl.config.paths import HOME
+from gipl.data.download.manifest import downloadable
 from gipl.data.records import Box, Image
 from gipl.errors import UserError
 from gipl.evaluation.dota_scores import voc07_scores
@@ -31,9 +32,8 @@ def tiny_model(tiny_weights):
 
 @pytest.mark.parametrize("name", PRESETS)
 def test_absent_data_gets_its_source_and_its_tree(name, refusal):
-    assert re.search(
-        rf"data/{name}, which is not a folder. Get {name} from .*\n  \S", refusal("train", f"dataset={name}")
-    )
+    remedy = f"If you .*\n  gipl download {name}$" if name in downloadable() else rf"Get {name} from .*\n  \S"
+    assert re.search(rf"data/{name}, which is not a folder. {remedy}", refusal("train", f"dataset={name}"))
 
 
 @pytest.mark.parametrize("name", NATIVE)

@@ -1,7 +1,8 @@
 """From a dataset's settings to its clean records. `gipl check` and training both read through here."""
 
 import gc
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -10,6 +11,7 @@ from gipl.config.schema import Config, DatasetConfig
 from gipl.data.classes import without_placeholders
 from gipl.data.clean import clean
 from gipl.data.demo import demo_root
+from gipl.data.download.manifest import downloadable
 from gipl.data.finder import Finder
 from gipl.data.fingerprints import Fingerprints
 from gipl.data.formats import carpk, coco, cvat, dior, dota, labelme, voc, yolo
@@ -20,7 +22,7 @@ from gipl.data.records import Dataset, squashed
 from gipl.data.splits import SPLITS
 from gipl.data.tree import Tree
 from gipl.errors import UserError, listing, raise_faults
-from gipl.terminal import counted
+from gipl.terminal import command, counted
 
 READERS: dict[str, Callable[[Source], Dataset]] = {
     "demo": coco.read,
@@ -36,18 +38,43 @@ READERS: dict[str, Callable[[Source], Dataset]] = {
 REPACKED = ("dota", "dior", "carpk")  # these often come as COCO
 
 
-def dataset_root(config: Config) -> Path:
-    dataset, output = config.dataset, config.output
-    if dataset.root is None:
-        return demo_root(output)
-    root = yaml.parent if (yaml := _named_yaml(dataset)) else Path(dataset.root).expanduser()
+def check_presets(configs: Iterable[Config]) -> None:
+    """Refuse a command whose presets' folders are missing, and say how to get them all."""
+    presets = {config.dataset.root: config.dataset for config in configs if config.dataset.source}
+    missing = {root: dataset for dataset in presets.values() if not (root := _root(dataset)).is_dir()}
+    by_folder, remedies = defaultdict[Path, list[str]](list), []
+    for root, dataset in missing.items():
+        if dataset.name == root.name and dataset.name in downloadable():
+            by_folder[root.parent].append(dataset.name)
+        else:
+            remedies.append(_expected(dataset))
+    for folder, names in by_folder.items():
+        typed = command("gipl", "download", *names, *[f"data_dir={folder}"] * (folder != Path("data")))
+        remedies.insert(0, f"If you have the data elsewhere, set data_dir=DIR. To download it, run:\n  {typed}")
+    if missing:
+        fault = "which is not a folder" if len(missing) == 1 else "which are not folders"
+        raise UserError(f"dataset.root names {', '.join(map(str, missing))}, {fault}. " + "\n".join(remedies))
+
+
+def _root(dataset: DatasetConfig) -> Path:
+    root = yaml.parent if (yaml := _named_yaml(dataset)) else Path(dataset.root or "").expanduser()
     if root.is_file() and root.name.lower().endswith(ARCHIVES):
         raise UserError(unpack_first(root))
     if dataset.source and not root.exists() and root.parent.is_dir():  # NEU-DET is NEUDET, and ArTaxOr is artaxor
-        root = min((path for path in root.parent.iterdir() if squashed(path.name) == squashed(root.name)), default=root)
-    if not root.is_dir():
-        remedy = _expected(dataset) or "Give the folder that holds the images and their labels."
-        raise UserError(f"dataset.root names {root}, which is not a folder. {remedy}")
+        same = (path for path in root.parent.iterdir() if squashed(path.name) == squashed(root.name))
+        return min(same, default=root)
+    return root
+
+
+def dataset_root(config: Config) -> Path:
+    output = config.output
+    if config.dataset.root is None:
+        return demo_root(output)
+    check_presets([config])
+    if not (root := _root(config.dataset)).is_dir():
+        raise UserError(
+            f"dataset.root names {root}, which is not a folder. Give the folder that holds the images and their labels."
+        )
     if output.resolve().is_relative_to(root.resolve()):
         raise UserError(
             f"output_dir, {output}, lies in the dataset's folder, {root}, where gipl never writes. "

@@ -7,6 +7,7 @@ from typing import Literal
 
 from gipl.config.compose import Sweep
 from gipl.config.launcher import Slurm
+from gipl.data.dataset import check_presets
 from gipl.data.task import Tasks
 from gipl.errors import UserError, listing
 from gipl.execution.check_plugins import check_plugins
@@ -32,6 +33,7 @@ from gipl.tracking.wandb import check_key, is_unsent
 def launch(sweep: Sweep, command: str, tasks: Tasks | None = None) -> list[Plan] | None:
     """The plan of each of the sweep's runs, once all have finished. None after a dry run, or while jobs are queued."""
     tasks, configs = tasks or Tasks(), [config for _, config in sweep.runs]
+    check_presets(configs)
     plans = [plan_run(config, tasks) for config in configs]
     refuse_unused(sweep.typed, configs, partial(bare_plan, tasks=tasks))
     # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.

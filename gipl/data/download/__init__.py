@@ -1,0 +1,1 @@
+"""Building the benchmark's datasets from their public sources."""
