@@ -40,6 +40,7 @@ dataset:  # what an option of the group does not set
 
 detector:  # likewise
   vocabulary: null
+  lora_blocks: all
   options: []  # which of the keys below the detector reads
   proposals: 500
   sampling_steps: 1
@@ -163,6 +164,7 @@ loggers: {}
 shots: all
 shot: instance
 seed: 0
+init_from: null
 data_dir: data
 output_dir: outputs
 dry_run: false

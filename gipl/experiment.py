@@ -30,7 +30,7 @@ class Experiment:
 def experiment(config: Config, inputs: Inputs) -> Experiment:
     if not config.trains:
         return Experiment(final=None, baselines={})
-    recipes, setup = Recipes(config), inputs.setup
+    recipes, setup = Recipes(config, inputs.unlabelled_classes), inputs.setup
     if config.has_lora and not config.lora_comes_last:
         setup = recipes.with_adapters(setup)  # direct LoRA: every stage trains adapters
 

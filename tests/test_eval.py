@@ -11,12 +11,12 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from gipl.cli import main
+from gipl.data.pairing import pair_classes
 from gipl.data.records import Box, Image
 from gipl.errors import UserError
 from gipl.evaluation.analysis import analyse
 from gipl.evaluation.coco_scores import coco_scores, scores_by_size
 from gipl.evaluation.mistakes import KINDS
-from gipl.evaluation.pairing import pair_classes
 
 CLASSES = ("a", "b", "c")
 

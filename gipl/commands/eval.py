@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,17 +13,17 @@ from gipl.api.model import load
 from gipl.config.compose import compose
 from gipl.config.schema import Config
 from gipl.data.dataset import dataset_name, dataset_root, read_dataset
-from gipl.data.export import xywh
 from gipl.data.fingerprints import Fingerprints, reading_notes
-from gipl.data.records import Dataset, Images
+from gipl.data.leaks import rest_apart, split_by_training
+from gipl.data.pairing import pair_classes, renamed
+from gipl.data.records import Dataset
 from gipl.data.task import FOR_READING, crowd_cap_of
 from gipl.errors import UserError, first_few, raise_faults
 from gipl.evaluation.analysis import analyse
 from gipl.evaluation.mistakes import KINDS
-from gipl.evaluation.pairing import pair_classes, renamed
 from gipl.evaluation.picture import save_worst
 from gipl.evaluation.scores import capped, scores_of
-from gipl.files import read_json, write_json
+from gipl.files import write_json
 from gipl.hub.card import RESULT, read_run_card
 from gipl.planning.unused_settings import ALWAYS_ACCEPTED
 from gipl.report.eval_page import write_eval_page
@@ -57,17 +57,25 @@ def eval(
         dataset = read_dataset(config.dataset, dataset_root(config), None)
         raise_faults(dataset.faults)
         partners = pair_classes(dataset.classes, classes, pairs)
-        split, listed = _split(dataset, config.eval.split)
-        truth = renamed(unseen := _unseen(listed, run), partners)
+        split, fingerprints = _split(dataset, config.eval.split), Fingerprints()
+        unseen, seen = (
+            replace(dataset.splits[split], images=part) for part in split_by_training(dataset.splits[split].images, run)
+        )
+        left_out = [f"Left out, since the model was trained on them: {counted(len(seen.images), 'image')}."] * bool(
+            seen.images
+        )
+        if split == "train" and unseen.images:
+            unseen, near = rest_apart(unseen, seen, fingerprints)
+            left_out += near
+        truth = renamed(unseen.images, partners)
         if not any(image.objects for image in truth):
             raise UserError(
                 f"The {split} images that the model has not trained on have no box of its classes. "
                 "Choose other images, or pair the classes with --map DATASET_NAME=MODEL_NAME."
             )
-        (fingerprints := Fingerprints()).check(truth)
+        fingerprints.check(truth)
         notes = [*dataset.notes, *reading_notes(fingerprints.of(truth)), *_notes(dataset.classes, classes, partners)]
-        if left_out := len(listed) - len(unseen):
-            notes.append(f"Left out, since the model was trained on them: {counted(left_out, 'image')}.")
+        notes += left_out
         for note in notes:
             say(note, "yellow")
         out.mkdir(parents=True, exist_ok=True)
@@ -122,29 +130,13 @@ def _config(run: Path, overrides: Sequence[str], out: Path, config_dir: Path | N
     return sweep.runs[0][1].model_copy(update={"output_dir": str(out)})
 
 
-def _split(dataset: Dataset, wanted: str) -> tuple[str, Images]:
+def _split(dataset: Dataset, wanted: str) -> str:
     """`auto` is the first of test, val and train that has labels."""
     names = {"auto": ("test", "val", "train"), "rest": ("train",), "support": ()}.get(wanted, (wanted,))
     for name in names:
         if name in dataset.splits and dataset.splits[name].labelled:
-            return name, dataset.splits[name].images
+            return name
     raise UserError(f"eval.split={wanted} has no labelled images to score in {dataset.root}. Choose other images.")
-
-
-def _unseen(images: Images, run: Path) -> Images:
-    """Without the run's support images, each of which is known by its file's name, its size and a given box."""
-    given = set()
-    with suppress(FileNotFoundError):  # a model can be copied without it
-        support = read_json(run / "support.json")
-        known = {one["id"]: (Path(one["file_name"]).stem, one["width"], one["height"]) for one in support["images"]}
-        given = {(known[box["image_id"]], *map(round, box["bbox"])) for box in support["annotations"]}
-    return tuple(
-        image
-        for image in images
-        if given.isdisjoint(
-            ((Path(image.name).stem, image.width, image.height), *map(round, xywh(box))) for box in image.boxes
-        )
-    )
 
 
 def _unpaired(in_dataset: Sequence[str], in_model: Sequence[str], partners: Mapping[int, int]) -> dict[str, list[str]]:

@@ -100,6 +100,7 @@ class DetectorConfig(Component):
     parts: Parts
     freeze: Annotated[Parts, applies("It applies to training without adapters. Beside them, use lora.also_train.")]
     lora_parts: Annotated[Parts, LORA]
+    lora_blocks: Annotated[Count | Literal["all"], applies("It applies to LoRA on the backbone.")] = "all"
     batch_size: Annotated[Count, TRAINS]
     epochs: Annotated[Natural, LENGTH]
     min_steps: Annotated[Count, LENGTH]
@@ -199,6 +200,7 @@ class Config(Frozen):
     shots: Count | Literal["all"]
     shot: Literal["instance", "image", "file"]
     seed: Annotated[Natural, Field(lt=2**32)]
+    init_from: Text | None = None
     data_dir: Text
     output_dir: Text
     dry_run: bool

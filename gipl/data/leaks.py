@@ -1,16 +1,20 @@
 """Keeping what a run learns from apart from what it is scored on."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from itertools import filterfalse
 from pathlib import Path
 
 from cachetools import LRUCache, cached
 
 from gipl.data.duplicates import duplicate_groups
+from gipl.data.export import xywh
 from gipl.data.fingerprints import Fingerprint, Fingerprints
 from gipl.data.records import Dataset, Image, Images, Split
 from gipl.data.shots import rng_for
 from gipl.errors import UserError, listing
+from gipl.files import read_json
 from gipl.terminal import counted
 
 MIN_BATCH = 100  # of the candidates that are compared with the scored images at a time
@@ -102,6 +106,24 @@ def draw_apart(
         if len(drawn) == limit:
             break
     return tuple(sorted(drawn, key=lambda image: image.name))
+
+
+def split_by_training(images: Images, run: Path) -> tuple[Images, Images]:
+    """The images that a finished run has not trained on, and those that it has.
+
+    A support image is known by its file's name, its size and a given box.
+    """
+    given = set()
+    with suppress(FileNotFoundError):  # a model can be copied without it
+        support = read_json(run / "support.json")
+        known = {one["id"]: (Path(one["file_name"]).stem, one["width"], one["height"]) for one in support["images"]}
+        given = {(known[box["image_id"]], *map(round, box["bbox"])) for box in support["annotations"]}
+
+    def is_new(image: Image) -> bool:
+        file = Path(image.name).stem, image.width, image.height
+        return given.isdisjoint((file, *map(round, xywh(box))) for box in image.boxes)
+
+    return tuple(filter(is_new, images)), tuple(filterfalse(is_new, images))
 
 
 def rest_apart(rest: Split, support: Split, fingerprints: Fingerprints) -> tuple[Split, list[str]]:

@@ -1,7 +1,7 @@
 """The text that an open-vocabulary detector is given for each class."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from gipl.config.schema import DatasetConfig
@@ -11,8 +11,14 @@ from gipl.errors import UserError
 from gipl.files import read_yaml
 
 
-def class_prompts(classes: Sequence[str], dataset: DatasetConfig, template: str) -> tuple[str, ...]:
-    """The template around each class's words: from `prompts`, `prompts_file` or the preset, or else its name."""
+def class_prompts(
+    classes: Sequence[str], dataset: DatasetConfig, template: str, learned: Mapping[str, str] | None = None
+) -> tuple[str, ...]:
+    """The template around each class's words: from `prompts`, `prompts_file` or the preset, or else its name.
+
+    A class that an earlier model has `learned` keeps its prompt, unless the user has written one.
+    """
+    kept = dict(learned or {})
     preset = {squashed(name): text for name, text in dataset.words.items()}  # each copy has its own spelling
     words = {name: preset.get(squashed(name)) or re.sub(r"[_-]+", " ", name).strip() for name in classes}
     sources = [(dataset.prompts_file, _read(Path(dataset.prompts_file).expanduser()))] if dataset.prompts_file else []
@@ -24,7 +30,8 @@ def class_prompts(classes: Sequence[str], dataset: DatasetConfig, template: str)
                 f"Its classes are: {', '.join(classes)}."
             )
         words.update(prompts)
-    return tuple(template.replace("{}", words[name]) for name in classes)
+        kept = {name: prompt for name, prompt in kept.items() if name not in prompts}
+    return tuple(kept.get(name, template.replace("{}", words[name])) for name in classes)
 
 
 def _read(path: Path) -> dict[str, str]:

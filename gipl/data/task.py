@@ -51,6 +51,13 @@ class Task:
     near_duplicates: dict[str, int]  # for each held-out split, how many of its images have one in train
     sources: dict[str, str]  # a digest of all that the support set, and the pool, are drawn from
     notes: tuple[str, ...]  # what the user should know about this data
+    # Under `init_from`: how many of the last classes only the earlier model has, and its classes without a given box.
+    inherited: int = 0
+    unlabelled_classes: tuple[int, ...] = ()
+
+    @property
+    def dataset_classes(self) -> tuple[str, ...]:
+        return self.classes[: len(self.classes) - self.inherited]
 
     @property
     def labelled_in_rounds(self) -> Images:
@@ -96,7 +103,7 @@ class Task:
 
     @cached_property
     def scored_content(self) -> str:
-        return digest([self.classes, self.content(self.scored.images)])
+        return digest([self.dataset_classes, self.content(self.scored.images)])
 
     def content(self, images: Images) -> str:
         """A digest of bytes and boxes, with no id, name or path.

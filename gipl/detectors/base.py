@@ -35,6 +35,7 @@ class Detector(nn.Module, ABC):
     # that train are saved, so all those outside "classes" must start from the same values every time.
     groups: Mapping[Group, tuple[str, ...]]
     lora_layers = ".*"  # a pattern for the full names of the linear and convolution layers that LoRA may adapt
+    class_rows = ".*"  # a pattern for the parameters in "classes" whose first axis is the class, for `init_from`
     blocks = ""  # a pattern for the full names of the modules that `train.checkpointing` computes twice
     resampling = PIL.Image.Resampling.BICUBIC
     caches_features = False  # whether to cache the output of `encode` while the backbone is as pretrained
@@ -70,6 +71,19 @@ class Detector(nn.Module, ABC):
     def encode(self, pixels: Tensor) -> Tensor:
         """The first half of `forward`. It may use only the backbone's weights."""
         return pixels
+
+    def frozen_depth(self) -> int:
+        """How many of the backbone's first blocks are as pretrained, if `encode` can be split after them.
+
+        A detector that returns more than 0 also writes the next two methods, and those blocks' output is cached.
+        """
+        return 0
+
+    def encode_until(self, depth: int, pixels: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def encode_from(self, depth: int, hidden: Tensor) -> Tensor:
+        raise NotImplementedError
 
     @abstractmethod
     def decode(self, features: Tensor, size: tuple[int, int]) -> Candidates:

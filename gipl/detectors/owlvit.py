@@ -25,11 +25,12 @@ from gipl.nn.sparse_backward import with_sparse_backward
 from gipl.nn.tensors import Candidates, Example
 
 MEAN, STD = [0.48145466, 0.4578275, 0.40821073], [0.26862954, 0.26130258, 0.27577711]
+TOWER = "net.owlvit.vision_model."
 
 
 class OwlVit(Detector):
     groups = {
-        "backbone": ("net.owlvit.vision_model.", "net.layer_norm."),
+        "backbone": (TOWER, "net.layer_norm."),
         "text": ("net.owlvit.text_model.", "net.owlvit.text_projection."),
         "head": ("net.class_head.", "net.box_head."),
         "classes": ("class_offsets",),
@@ -60,9 +61,27 @@ class OwlVit(Detector):
         return pad(pixels, (0, self.side - pixels.shape[3], 0, self.side - pixels.shape[2]))
 
     def encode(self, pixels: Tensor) -> Tensor:
+        return self.encode_from(0, self.encode_until(0, pixels))
+
+    def frozen_depth(self) -> int:
+        changed = (name.removeprefix(TOWER).split(".") for name in self.changed if name.startswith(TOWER))
+        blocks = len(self.net.owlvit.vision_model.encoder.layers)
+        depths = {"embeddings": 0, "pre_layernorm": 0, "post_layernorm": blocks}
+        return min((int(path[2]) if path[0] == "encoder" else depths[path[0]] for path in changed), default=blocks)
+
+    def encode_until(self, depth: int, pixels: Tensor) -> Tensor:
         tower, pixels = self.net.owlvit.vision_model, normalised(self.pad(pixels), MEAN, STD)
         with self.autocast():
-            hidden = tower(pixel_values=pixels, interpolate_pos_encoding=True).last_hidden_state
+            hidden = tower.pre_layernorm(tower.embeddings(pixels, interpolate_pos_encoding=True))
+            for block in tower.encoder.layers[:depth]:
+                hidden = block(hidden, None)
+            return hidden
+
+    def encode_from(self, depth: int, hidden: Tensor) -> Tensor:
+        tower = self.net.owlvit.vision_model
+        with self.autocast():
+            for block in tower.encoder.layers[depth:]:
+                hidden = block(hidden, None)
             hidden = tower.post_layernorm(hidden)
             return self.net.layer_norm(hidden[:, 1:] * hidden[:, :1]).to(self.precision).contiguous()
 

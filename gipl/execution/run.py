@@ -8,6 +8,7 @@ from gipl.execution.exports import export_labels
 from gipl.execution.generation import generated_images
 from gipl.execution.tiles import prepare_tiles
 from gipl.files import file_digest
+from gipl.hub.card import MODEL
 from gipl.hub.weights import fetch, weights_key
 from gipl.logs import quiet_libraries
 from gipl.method.stage import StageImages
@@ -54,7 +55,10 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
     from gipl.execution.stages import StageContext
     from gipl.training.launcher import launch
 
-    context = StageContext(base, images, plan.store, plan.resources, folder / "logs", lock_timeout, refine_weights)
+    earlier = plan.earlier.folder / MODEL if plan.earlier else None
+    context = StageContext(
+        base, images, plan.store, plan.resources, folder / "logs", lock_timeout, refine_weights, earlier
+    )
     work = partial(compute, plan, context, start)
     return launch(plan.resources.devices, plan.setup.compute, folder / LOG, tracker.curve, work)
 
@@ -64,6 +68,8 @@ def _check_unchanged(plan: Plan) -> None:
     changed: list[object] = [path for path, known in plan.task.digests.items() if file_digest(path) != known]
     if weights_key(plan.weights[0]) != plan.setup.weights:
         changed.append(plan.weights[0])
+    if plan.earlier and plan.earlier.key != plan.setup.start:
+        changed.append(plan.earlier.folder)
     if plan.refinement:
         known = zip(plan.refine_weights, plan.refinement.weights, strict=True)
         changed += [name for name, key in known if weights_key(name) != key]

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from gipl.data.export import coco_results, ids_for_all
+from gipl.data.pairing import renamed
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images, confident
 from gipl.errors import UserError
@@ -59,7 +60,7 @@ class Scorer:
         best = capped(found, task.max_detections)
         write_json(folder / "predictions.json", coco_results(best, task.scored.category_ids))
         if plan.is_dota:
-            write_task2(folder / "task2", found, task.classes)
+            write_task2(folder / "task2", self._of_dataset_classes(found), task.dataset_classes)
         title = f"Predictions that score {output.min_score:g} or more"
         save_sheet(folder / "predictions.jpg", confident(found, output.min_score), task.classes, title)
         self._save_model(runner, output)
@@ -127,11 +128,18 @@ class Scorer:
 
     def _metrics(self, found: Images, min_score: float | None = None) -> dict[str, Any]:
         task = self.plan.task
-        return scores_of(task.scored.images, found, task.classes, task.max_detections, min_score, self.plan.is_dota)
+        found, classes = self._of_dataset_classes(found), task.dataset_classes
+        return scores_of(task.scored.images, found, classes, task.max_detections, min_score, self.plan.is_dota)
+
+    def _of_dataset_classes(self, found: Images) -> Images:
+        """Without the classes that only an earlier run's model has, for which the scored images have no labels."""
+        task = self.plan.task
+        return renamed(found, {label: label for label in range(len(task.dataset_classes))}) if task.inherited else found
 
     def _export_analysis(self, found: Images, min_score: float) -> None:
         task, folder = self.plan.task, self.plan.folder
-        analysis, worst = analyse(task.scored.images, found, task.classes, task.max_detections, min_score)
+        found = self._of_dataset_classes(found)
+        analysis, worst = analyse(task.scored.images, found, task.dataset_classes, task.max_detections, min_score)
         write_json(folder / ANALYSIS, analysis)
         if worst:
             save_worst(folder / WORST, worst, min_score)

@@ -45,12 +45,13 @@ class StageContext:
     logs: Path  # the default folder of the user's Lightning loggers
     lock_timeout: float
     refine_weights: tuple[Pretrained, ...] = ()
+    start: Path | None = None  # the model that `init_from` names
 
     def load(self, setup: Setup, stage: Stage | None) -> Runner:
-        """The model that this stage ended with or, for None, the pretrained one."""
+        """The model that this stage ended with or, for None, the one that the run starts from."""
         saved = stage.folder_in(self.store) if stage else None
         return load_runner(
-            setup.model, self.base, setup.compute, saved, self.store / "features", self.resources.cache_gb
+            setup.model, self.base, setup.compute, saved, self.store / "features", self.resources.cache_gb, self.start
         )
 
 

@@ -24,6 +24,7 @@ class Adapters(Frozen):
     rank: Count
     alpha: Positive
     parts: tuple[Part, ...]
+    blocks: Count | None = None  # in the backbone, only this many of its last blocks are adapted
 
 
 class Compute(Frozen):

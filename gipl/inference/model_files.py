@@ -1,13 +1,17 @@
 """A saved model: the tensors that differ from the pretrained weights, as safetensors, and a card in JSON."""
 
+import re
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
+from torch import Tensor
 
 from gipl.config.component import Component
+from gipl.data.pairing import namesakes
 from gipl.detectors.base import Detector
 from gipl.errors import UserError, listing
 from gipl.files import atomic_write, hardlink
@@ -25,7 +29,7 @@ from gipl.hub.card import (
 )
 from gipl.hub.specs import Compute, ModelSpec
 from gipl.hub.weights import Pretrained
-from gipl.inference.adapters import add_adapters
+from gipl.inference.adapters import add_adapters, merge_adapters, untie
 from gipl.inference.runner import Runner
 from gipl.logs import quiet_libraries
 from gipl.nn.feature_cache import FeatureCache
@@ -50,14 +54,22 @@ def load_runner(
     saved: Path | None = None,
     cache: Path | None = None,
     cache_gb: float = 0,
+    start: Path | None = None,
 ) -> Runner:
-    """The pretrained detector with new class layers or, given a `saved` model's folder, that model. It is frozen."""
+    """The pretrained detector with new class layers or, given a `saved` model's folder, that model. It is frozen.
+
+    `start` is the folder of a model with other classes, to take in place of the pretrained one.
+    """
     hardware, detector = hardware_for(spec, compute), _component(spec).build(Detector, spec, base)
     detector.precision, detector.is_batched = hardware.dtype, hardware.device != "cpu"
     detector.changed.update(name for name, group, _ in detector.weights() if group == "classes")
     repair_batch_norm(detector)
     if saved:
         _apply(detector, saved)
+    elif start:
+        _apply(detector, start)
+        if detector.adapters:
+            merge_adapters(detector)
     pack_frozen_layers(detector.to(hardware.device).requires_grad_(False).eval())
     detector.precompute()
     on_disk = cache_gb and hardware.device == "cpu"  # a GPU computes features as fast as a disk reads them
@@ -81,7 +93,13 @@ def _apply(detector: Detector, folder: Path) -> None:
             raise UserError(f"{folder / file} cannot be read ({error}). Copy it again.") from error
         tensors.update(stored if file == TENSORS else {name: stored[name] for name in names if name in stored})
     wanted = detector.changed.union(*card.tensors.values())
+    everywhere = dict(detector.named_parameters(remove_duplicate=False)).keys()
+    for tied in (everywhere - dict(detector.named_parameters()).keys()) & {*tensors, *map(_adapted, tensors)}:
+        layer, _, name = tied.rpartition(".")
+        untie(detector.get_submodule(layer), name)
     parameters = {name: parameter for name, _, parameter in detector.weights()}
+    if card.model.classes != detector.spec.classes:
+        tensors |= _class_rows(detector, tensors, card.model.classes)
     faults = [f"missing: {name}" for name in sorted(wanted - tensors.keys())]
     faults += [
         f"unexpected: {name} {list(tensor.shape)}"
@@ -97,10 +115,27 @@ def _apply(detector: Detector, folder: Path) -> None:
     detector.changed.update(tensors)
 
 
+def _adapted(name: str) -> str:
+    """What a parameter is called once its layer has an adapter."""
+    return ".base_layer.".join(name.rsplit(".", 1))
+
+
+def _class_rows(detector: Detector, saved: dict[str, Tensor], classes: Sequence[str]) -> dict[str, Tensor]:
+    """The detector's class layers, with the saved row of each class that is among the saved model's `classes`."""
+    pairs, layers = namesakes(detector.spec.classes, classes), {}
+    for name, group, parameter in detector.weights():
+        is_by_class = group == "classes" and re.fullmatch(detector.class_rows, name) and name in saved
+        if is_by_class and (len(classes), *parameter.shape[1:]) == saved[name].shape:
+            layers[name] = parameter.detach().clone()
+            layers[name][list(pairs)] = saved[name][list(pairs.values())]
+    return layers
+
+
 def save_detector(detector: Detector, folder: Path, parent: Path | None = None, output: Output | None = None) -> None:
     """`parent` is the saved model that it started from. Many LoRA runs share that one's file."""
     changed = {name: parameter for name, _, parameter in detector.weights() if name in detector.changed}
-    own = {name: parameter for name, parameter in changed.items() if parameter.requires_grad or not parent}
+    shared = set(read_card(parent).tensors[TENSORS] if parent else ())
+    own = {name: parameter for name, parameter in changed.items() if parameter.requires_grad or name not in shared}
     inherited = tuple(name for name in changed if name not in own)
     if parent and inherited:
         hardlink(parent / TENSORS, folder / EARLIER)

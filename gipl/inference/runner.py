@@ -1,8 +1,9 @@
 """Running a detector on this machine: its device, its mode, its batches, and the cache around its backbone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 
 import PIL.Image
 import torch
@@ -24,6 +25,8 @@ LOWER_THE_RATES = (
     "Lower the learning rates in use (detector.lr, class_lr, backbone_lr or lora_lr), or use train.precision=float32."
 )
 
+Layers = Callable[[Tensor], Tensor]
+
 
 class Runner:
     """Takes resized images as uint8 tensors on the CPU, each 3 x height x width."""
@@ -37,26 +40,41 @@ class Runner:
         return pil_to_tensor(picture.resize(size, self.detector.resampling)).contiguous()
 
     def features(self, images: Sequence[Tensor], *, recurs: bool = False, cache: bool = True) -> list[Tensor]:
-        """Each image's `encode` output. If it `recurs`, as in training, a frozen backbone's stays in memory."""
+        """Each image's `encode` output. If it `recurs`, as in training, what frozen layers give stays in memory."""
         detector, spec = self.detector, self.detector.spec
-        if not (detector.caches_features and detector.is_pretrained("backbone")):
-            return self._encode(images)
+        model = [
+            RESULTS_VERSION,
+            spec.target,
+            spec.source,
+            spec.options,
+            spec.image_size,
+            detector.base.identity.digest,
+        ]
 
-        def frozen(new: Sequence[Tensor]) -> list[Tensor]:
-            with torch.no_grad(), self._evaluating():  # cached features must hold no dropout
-                return self._encode(new)
+        def frozen(layers: Layers, *depth: int) -> list[Tensor]:
+            def compute(new: Sequence[Tensor]) -> list[Tensor]:
+                with torch.no_grad(), self._evaluating():  # cached features must hold no dropout
+                    return self._in_passes(layers, self._inputs(new))
 
-        model = [RESULTS_VERSION, spec.target, spec.source, spec.options, spec.image_size]
-        key = digest([[*model, detector.base.identity.digest], self.hardware.arithmetic])
-        return self.cache.get(key, images, frozen, recurs) if cache else frozen(images)
+            key = digest([model, self.hardware.arithmetic, *depth])
+            return self.cache.get(key, images, compute, recurs) if cache else compute(images)
 
-    def _encode(self, images: Sequence[Tensor]) -> list[Tensor]:
-        detector, features = self.detector, dict[int, Tensor]()
-        inputs = [detector.pad(to_device(pixels, self.hardware.device)[None] / 255) for pixels in images]
-        for group in detector.passes([pixels.shape for pixels in inputs]):
+        if detector.caches_features and detector.is_pretrained("backbone"):
+            return frozen(detector.encode)
+        if depth := detector.frozen_depth():
+            hidden = frozen(partial(detector.encode_until, depth), depth)
+            return self._in_passes(partial(detector.encode_from, depth), hidden)
+        return self._in_passes(detector.encode, self._inputs(images))
+
+    def _inputs(self, images: Sequence[Tensor]) -> list[Tensor]:
+        return [self.detector.pad(to_device(pixels, self.hardware.device)[None] / 255) for pixels in images]
+
+    def _in_passes(self, layers: Layers, inputs: Sequence[Tensor]) -> list[Tensor]:
+        outputs = dict[int, Tensor]()
+        for group in self.detector.passes([one.shape for one in inputs]):
             batch = torch.cat([inputs[at] for at in group]) if len(group) > 1 else inputs[group[0]]  # without a copy
-            features.update(zip(group, detector.encode(batch).split(1), strict=True))
-        return [features[at] for at in range(len(images))]
+            outputs.update(zip(group, layers(batch).split(1), strict=True))
+        return [outputs[at] for at in range(len(inputs))]
 
     def loss_terms(self, batch: Sequence[Example], augmented: bool = False) -> dict[str, Term]:
         """An augmented image never comes again, so its features are not cached."""

@@ -16,6 +16,7 @@ class Recipes:
     """Reads the settings that all stages share: the detector's recipe, augmentation, the optimiser and LoRA."""
 
     config: Config
+    ignored_classes: tuple[int, ...] = ()
 
     def full(self, setup: Setup, images: int, length: float = 1) -> Recipe:
         """For a fine-tune on this many images. `length` scales its number of steps."""
@@ -35,6 +36,7 @@ class Recipes:
             flips=detector.flips,
             augment=config.augment.subset(Augment),
             ignore_top=0,
+            ignored_classes=self.ignored_classes,
             optimizer=config.optimizer.bare,
             schedule=config.schedule.only("warmup_share"),
             callbacks=tuple(callback.bare for callback in config.callbacks.values()),
@@ -47,7 +49,9 @@ class Recipes:
     def with_adapters(self, setup: Setup) -> Setup:
         lora, detector = self.config.lora, self.config.detector
         parts = tuple(part for part in detector.parts if part in detector.lora_parts)
-        return setup.model_copy(update={"adapters": Adapters(rank=lora.rank, alpha=lora.alpha, parts=parts)})
+        blocks = detector.lora_blocks if "backbone" in parts and detector.lora_blocks != "all" else None
+        adapters = Adapters(rank=lora.rank, alpha=lora.alpha, parts=parts, blocks=blocks)
+        return setup.model_copy(update={"adapters": adapters})
 
 
 def _steps(detector: DetectorConfig, images: int) -> int:

@@ -30,6 +30,7 @@ class Setup(Frozen):
     adapters: Adapters | None
     seed: int
     compute: Compute
+    start: str | None = None  # a digest of the earlier run's model, under `init_from`
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,7 @@ class Inputs:
     nms: float
     max_detections: int
     refine_weights: tuple[str, ...] = ()
+    unlabelled_classes: tuple[int, ...] = ()  # those of the earlier run's model that have no given box
 
 
 @dataclass(frozen=True)

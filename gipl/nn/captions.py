@@ -32,7 +32,11 @@ class Caption:
     def of(self, example: Example) -> Example:
         """The example with only the objects that this caption names, and their classes counted within it."""
         named = (self.classes.start <= example.labels) & (example.labels < self.classes.stop)
-        return replace(example, boxes=example.boxes[named], labels=example.labels[named] - self.classes.start)
+        first, end = self.classes.start, self.classes.stop
+        ignored = tuple(label - first for label in example.ignored_classes if first <= label < end)
+        return replace(
+            example, boxes=example.boxes[named], labels=example.labels[named] - first, ignored_classes=ignored
+        )
 
 
 def write_captions(

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot
 from torchvision.ops import box_area, box_convert, sigmoid_focal_loss
 
+from gipl.nn.batches import to_device
 from gipl.nn.loss_term import Term
 from gipl.nn.matching import ALPHA, GAMMA, WEIGHTS, Matcher, class_cost
 from gipl.nn.tensors import Example, mostly_inside
@@ -19,10 +20,23 @@ def is_ignored(logits: Tensor, boxes: Tensor, example: Example) -> Tensor:
     return in_region.scatter(-1, best, True)
 
 
-def class_loss(logits: Tensor, targets: Tensor, ignored: Tensor) -> Tensor:
-    """Each prediction's focal loss. One without a target is background, unless it is `ignored`."""
-    losses = sigmoid_focal_loss(logits, targets, ALPHA, GAMMA).sum(dim=-1)
-    return losses.masked_fill(ignored & (targets == 0).all(dim=-1), 0)
+def unlabelled_logits(example: Example, logits: Tensor, owned: Tensor | None) -> Tensor | None:
+    """A mask of the logits of the example's `ignored_classes`, if it has any. `owned` is as in `set_loss`."""
+    if not example.ignored_classes:
+        return None
+    classes = to_device(torch.tensor(example.ignored_classes), logits.device)
+    return (one_hot(classes, logits.shape[-1]) if owned is None else owned[classes]).bool().any(dim=0)
+
+
+def class_loss(logits: Tensor, targets: Tensor, ignored: Tensor, unlabelled: Tensor | None = None) -> Tensor:
+    """Each prediction's focal loss. One without a target is background, unless it is `ignored`.
+
+    The logits in the mask `unlabelled` are never pushed down.
+    """
+    losses = sigmoid_focal_loss(logits, targets, ALPHA, GAMMA)
+    if unlabelled is not None:
+        losses = losses.masked_fill(unlabelled & (targets == 0), 0)
+    return losses.sum(dim=-1).masked_fill(ignored & (targets == 0).all(dim=-1), 0)
 
 
 def giou_loss(boxes: Tensor, truth: Tensor, eps: float) -> Tensor:
@@ -57,7 +71,7 @@ def set_loss(
         return values.new_zeros(len(logits)).index_add(0, layers, values)
 
     sums = {
-        "class": class_loss(logits, targets, ignored).sum(dim=(1, 2)),
+        "class": class_loss(logits, targets, ignored, unlabelled_logits(batch[0], logits, owned)).sum(dim=(1, 2)),
         "l1": by_layer(torch.sub(*(box_convert(one, "xyxy", matcher.l1_format) for one in pairs)).abs().sum(dim=1)),
         "giou": by_layer(giou_loss(*pairs, eps=1e-12)),  # the boxes are fractions, and small
     }

@@ -24,6 +24,7 @@ class Example:
     labels: Tensor
     ignored: Tensor  # regions in which the loss ignores unmatched predictions
     ignore_top: float = 0  # the share of the predictions, those that score highest, that the loss also ignores
+    ignored_classes: tuple[int, ...] = ()  # nobody has labelled these, so no prediction is penalised for them
 
     @property
     def size(self) -> tuple[int, int]:

@@ -32,6 +32,8 @@ def _inputs(plan: Plan) -> Iterator[tuple[str, str]]:
         if component.source and not key.startswith("loggers."):
             yield f"code: {component.target}", component.source
     yield f"weights: {plan.weights[0]}", plan.setup.weights
+    if plan.setup.start:
+        yield f"earlier model: {config.init_from}", plan.setup.start
     if plan.refinement:
         yield from zip((f"weights: {name}" for name in plan.refine_weights), plan.refinement.weights, strict=True)
     if dataset.prompts_file and (prompts := plan.setup.model.prompts):

@@ -7,12 +7,14 @@ from typing import Literal
 
 from gipl.config.component import Component
 from gipl.config.schema import Config, LoggerConfig
+from gipl.data.continued import continued
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Split, one_box_each
 from gipl.data.task import Task, Tasks
 from gipl.experiment import Experiment, experiment
 from gipl.files import digest, slug
 from gipl.generate.requests import GeneratedSet, generated_set
+from gipl.hub.earlier_run import EarlierRun, earlier_run
 from gipl.hub.specs import RESULTS_VERSION, Compute, ModelSpec
 from gipl.hub.weights import NO_WEIGHTS, weights_key
 from gipl.method.generate import Generative
@@ -48,6 +50,7 @@ class Plan:
     generated: GeneratedSet
     resources: Resources
     wandb: LoggerConfig | None
+    earlier: EarlierRun | None = None  # under `init_from`
     advice: tuple[str, ...] = field(default=(), compare=False)  # on how the detector suits the data
     plain_key: str | None = field(default=None, compare=False)  # the `score_key` of the plain fine-tune on its data
 
@@ -113,6 +116,7 @@ class Plan:
     def score_key(self, stage: Stored | None) -> str:
         """A digest of everything that the scores of the stage's model depend on."""
         model = [self.setup.weights, self.setup.model.for_key(), self.setup.compute.for_key(), stage and stage.key]
+        model += [self.setup.start] if self.setup.start else []
         scoring = [self.task.scored_content, self.task.max_detections, self.nms]
         return digest([RESULTS_VERSION, model, scoring, self.is_dota and self.max_predictions])
 
@@ -146,14 +150,16 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
 
     It must read a setting only where that setting matters, because that is how `unused_settings` finds the others.
     """
-    task, train, weights = tasks.load(config), config.train, config.detector.weights or NO_WEIGHTS
+    earlier, train, weights = earlier_run(config), config.train, config.detector.weights or NO_WEIGHTS
+    task = continued(tasks.load(config), earlier.folder, earlier.card.model.classes) if earlier else tasks.load(config)
     setup = Setup(
-        model=model_spec(config, task),
+        model=model_spec(config, task, earlier),
         weights=weights_key(weights),
         support=task.content(task.support.images),
         adapters=None,
         seed=config.seed,
         compute=train.subset(Compute),
+        start=earlier.key if earlier else None,
     )
     refine_weights = config.refine.weights if config.refines else ()
     generated = generated_set(config, task)
@@ -168,6 +174,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         nms=config.detector.nms,
         max_detections=task.max_detections,
         refine_weights=tuple(map(weights_key, refine_weights)),
+        unlabelled_classes=task.unlabelled_classes,
     )
     resources = Resources(train.devices, train.cache_gb)
     if config.trains:
@@ -185,16 +192,18 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         generated=generated,
         resources=resources,
         wandb=config.logger if config.logger.name == "wandb" else None,
+        earlier=earlier,
     )
 
 
-def model_spec(config: Config, task: Task) -> ModelSpec:
+def model_spec(config: Config, task: Task, earlier: EarlierRun | None = None) -> ModelSpec:
     detector = config.detector
+    learned = earlier.prompts_of(task.classes) if earlier else {}
     return ModelSpec(
         target=detector.target,
         source=detector.source,
         classes=task.classes,
-        prompts=class_prompts(task.classes, config.dataset, detector.prompt) if detector.prompt else (),
+        prompts=class_prompts(task.classes, config.dataset, detector.prompt, learned) if detector.prompt else (),
         image_size=detector.image_size,
         options=detector.arguments,
         tiling=task.tiling,
@@ -211,6 +220,8 @@ def _folder_words(config: Config, task: Task) -> list[str]:
         words.append(f"tile{task.tiling.size}")
     if config.has_lora:
         words.append(f"lora{config.lora.rank}{'' if config.lora_comes_last else '-direct'}")
+    if config.init_from:
+        words.append("continued")
     if config.refines:
         words.append("refined")
     if config.trains:

@@ -79,8 +79,10 @@ def _check(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm | None, d
 
 def _prepare(waiting: Sequence[Plan]) -> None:
     """Download and buy what the runs need, since compute nodes often have no network."""
-    for weights in dict.fromkeys(plan.weights for plan in waiting):
-        fetch(*weights)
+    bases = {weights: fetch(*weights) for weights in dict.fromkeys(plan.weights for plan in waiting)}
+    for plan in waiting:
+        if plan.earlier:
+            plan.earlier.check_base(bases[plan.weights])
     for names in dict.fromkeys(plan.refine_weights for plan in waiting):
         fetch_refine_weights(names)
     prepare_generators(waiting)

@@ -35,7 +35,7 @@ class Examples(Dataset[Example | UserError]):
         rng = np.random.default_rng([*self.seeds, index + 1])
         recipe, plain = self.recipe, self._plain(index)
         example = augmented(plain, lambda: self._plain(int(rng.integers(len(self)))), recipe.augment, rng)
-        return replace(example, ignore_top=recipe.ignore_top)
+        return replace(example, ignore_top=recipe.ignore_top, ignored_classes=recipe.ignored_classes)
 
     def _plain(self, index: int) -> Example:
         image, view = self.shown[index]

@@ -18,6 +18,7 @@ class Recipe(Frozen):
     flips: tuple[Flip, ...]
     augment: Augment
     ignore_top: float = Field(serialization_alias="unknown")  # see `Example.ignore_top`
+    ignored_classes: tuple[int, ...] = ()  # see `Example.ignored_classes`
     optimizer: Component = ADAMW
     schedule: ScheduleConfig = ScheduleConfig.model_validate({})
     callbacks: tuple[Component, ...] = ()

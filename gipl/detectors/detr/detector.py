@@ -75,7 +75,9 @@ class Detr(Detector):
         # The pretrained class scores choose the queries, so their maximum is trained as objectness.
         if proposals := [one.proposals for one in outputs if one.proposals]:
             old_logits, centred = (torch.cat(part).float() for part in zip(*proposals, strict=True))
-            one_class = [replace(example, labels=torch.zeros_like(example.labels)) for example in batch]
+            one_class = [
+                replace(example, labels=torch.zeros_like(example.labels), ignored_classes=()) for example in batch
+            ]
             losses.append(set_loss(old_logits.amax(dim=-1, keepdim=True), _corners(centred), one_class))
         return {name: term.times(1 / len(term.sums)) for name, term in joined_terms(losses).items()}
 

@@ -107,6 +107,7 @@ class FromImageNet(DiffusionDet):
     """Only the ResNet is pretrained. All the rest is new, and so always trains."""
 
     groups = {"backbone": RESNET, "classes": ("net.pyramid.", "net.head.", "net.class_layers.")}
+    class_rows = r"net\.class_layers\..*"
 
     def _network(self) -> Network:
         path, net = self.base.path, Network(self.size, len(self.spec.classes))

@@ -10,7 +10,7 @@ from gipl.detectors.glip.anchors import Anchors, centredness, exclusive, inclusi
 from gipl.detectors.glip.network import Dense
 from gipl.nn.batches import to_device
 from gipl.nn.loss_term import Term
-from gipl.nn.set_loss import class_loss, giou_loss, is_ignored
+from gipl.nn.set_loss import class_loss, giou_loss, is_ignored, unlabelled_logits
 from gipl.nn.sizes import extent
 from gipl.nn.tensors import Example
 
@@ -36,8 +36,9 @@ def _sums(output: Dense, anchors: Anchors, example: Example, owned: Tensor) -> T
     truth, wanted = (pad(rows, (0, 0, 0, 1))[owner] for rows in (truth, owned[example.labels]))  # -1 gets zeros
     target = centredness(anchors.centres, truth).where(positive, 0)
     upright = torch.cat([boxes[:, :2], boxes[:, 2:].maximum(boxes[:, :2])], dim=1)
+    ignored = is_ignored(output.logits, exclusive(boxes) / size, example)
     by_anchor = [
-        class_loss(output.logits, wanted, is_ignored(output.logits, exclusive(boxes) / size, example)),
+        class_loss(output.logits, wanted, ignored, unlabelled_logits(example, output.logits, owned)),
         target * giou_loss(upright, truth, eps=1e-7),
         positive * binary_cross_entropy_with_logits(output.centredness, target, reduction="none"),
         positive.float(),

@@ -15,16 +15,20 @@ def pair_classes(in_dataset: Sequence[str], in_model: Sequence[str], asked: Sequ
         source, target = _pair(text, in_dataset, in_model)
         if chosen.setdefault(source, target) != target:
             raise UserError(f"--map gives the class {in_dataset[source]} two partners. Give it one.")
-    alike = {label: partner for label, name in enumerate(in_dataset) if (partner := _named(name, in_model)) is not None}
-    # Names that the dataset keeps apart, such as a and A, do not both go to the class that one of them spells exactly.
-    exact = {partner for label, partner in alike.items() if in_dataset[label] == in_model[partner]}
-    same = {label: to for label, to in alike.items() if to not in exact or in_dataset[label] == in_model[to]}
-    if not (pairs := dict(sorted((same | chosen).items()))):
+    if not (pairs := dict(sorted((namesakes(in_dataset, in_model) | chosen).items()))):
         raise UserError(
             f"The dataset has the classes {first_few(in_dataset, 20)}, and the model {first_few(in_model, 20)}. "
             "None has a partner. Pair them with --map DATASET_NAME=MODEL_NAME."
         )
     return pairs
+
+
+def namesakes(in_dataset: Sequence[str], in_model: Sequence[str]) -> dict[int, int]:
+    """The model's class of the same name, for each of the dataset's that has one. Case and separators do not count."""
+    alike = {label: partner for label, name in enumerate(in_dataset) if (partner := _named(name, in_model)) is not None}
+    # Names that the dataset keeps apart, such as a and A, do not both go to the class that one of them spells exactly.
+    exact = {partner for label, partner in alike.items() if in_dataset[label] == in_model[partner]}
+    return {label: to for label, to in alike.items() if to not in exact or in_dataset[label] == in_model[to]}
 
 
 def _named(name: str, classes: Sequence[str]) -> int | None:
