@@ -81,7 +81,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     status = commands.add_parser("status", help="show which runs are queued, running, finished or failed")
     status.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
     report = commands.add_parser("report", help="make the tables, plots and page of a study")
-    report.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs")
+    report.add_argument("output", metavar="OUTPUT_DIR", type=Path, help="the output_dir of the runs, or one run folder")
     report.add_argument(
         "--metric", choices=("AP50", "AP", "VOC07"), default="AP50", help="the score in the views and plots"
     )

@@ -66,6 +66,13 @@ def _at_a_tiny_size(request, monkeypatch):
             monkeypatch.setattr(architecture, "size", size)
 
 
+@pytest.fixture(autouse=True)
+def _without_run_pages(request, monkeypatch):
+    """Their charts take as long as a tiny run, so only the tests marked `pages` draw them."""
+    if not request.node.get_closest_marker("pages"):
+        monkeypatch.setattr("gipl.execution.record.write_run_page", lambda folder, result: None)
+
+
 @pytest.fixture(scope="session")
 def need():
     """Skip a test for want of something, but never in CI."""

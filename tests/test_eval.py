@@ -136,7 +136,7 @@ def test_on_its_own_split_it_repeats_the_run_and_elsewhere_it_pairs_the_classes(
     assert (half["classes"]["only_in_dataset"], half["classes"]["only_in_model"]) == ([names[0]], ["red_square"])
     assert (half["data"]["scored_images"], "trained on them: 4 images" in said, names[0] in said) == (4, True, True)
     assert sum(row[0] for row in half["analysis"]["confusion"]) == 0
-    assert ("<script" in (page := Path("half/eval.html").read_text()), "&lt;script" in page) == (False, True)
+    assert ((page := Path("half/eval.html").read_text()).count("<script"), "&lt;script" in page) == (1, True)  # ours
 
     assert "would have no effect" in refusal("eval", run, *other, "dataset.tile=64", "--out", "x")
     assert "Name the dataset" in refusal("eval", run, "eval.split=val", "--out", "x")

@@ -35,8 +35,10 @@ def test_a_packed_layer_computes_the_same_and_follows_its_weights_once_they_trai
     pack_frozen_layers(packed)
     with monkeypatch.context() as patch:
         patch.setattr(torch.nn.Linear, "forward", None)  # so that the plain path cannot answer
-        found = packed(values)
+        found, probe = packed(values), values.clone().requires_grad_()
+        gradient = torch.autograd.grad(packed(probe).square().sum(), probe)
     torch.testing.assert_close(found, plain(values))
+    torch.testing.assert_close(gradient, torch.autograd.grad(plain(probe).square().sum(), probe))
     plain[2].weight.data *= 2
     packed.load_state_dict(plain.state_dict())
     torch.testing.assert_close(packed(values), plain(values))

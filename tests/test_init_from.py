@@ -43,7 +43,11 @@ def test_a_known_class_starts_with_the_earlier_scores_and_its_adapters_merged(tr
     save_detector(merged.detector, Path("merged"))
     assert load_runner(same, base, compute, Path("merged")).propose([pixels])[0].scores.equal(found.scores)
     assert not any(".lora_" in name for name, _ in new.detector.named_parameters())
-    name = max(name for name, group, _ in old.detector.weights() if group == "classes" and ("class_layer" in name or "offsets" in name))
+    name = max(
+        name
+        for name, group, _ in old.detector.weights()
+        if group == "classes" and ("class_layer" in name or "offsets" in name)
+    )
     rows, new_rows = (one.detector.get_parameter(name) for one in (old, new))
     for earlier, later in (("blue disc", "Blue_Disc"), ("red_square", "red_square")):
         assert rows[before.task.classes.index(earlier)].equal(new_rows[after.task.classes.index(later)])

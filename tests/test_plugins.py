@@ -56,7 +56,7 @@ def test_the_worked_example_can_be_swept_and_reported_beside_the_default(own, ti
     sys.modules.pop("relative_threshold")
     main(["report", "outputs"])
     assert [row["method"] for row in rows("methods")] == [
-        "pseudo-labels, auto",
+        "pseudo-labels",
         "pseudo-labels, RelativeThreshold, threshold.ratio=0.2",
         "pseudo-labels, RelativeThreshold, threshold.ratio=0.99",
     ]

@@ -128,7 +128,7 @@ def test_the_lora_papers_command_makes_its_table_beside_the_published_figures(re
     assert len(rows) == 12
     assert [(row["method"], row["published AP50"], row["your AP50 mean"]) for row in rows[6:9]] == [
         ("plain fine-tune", "4.23", table[2]["baseline mean"]),
-        ("LoRA 4 after fine-tuning", "4.89", table[2]["after, rank 4 mean"]),
-        ("LoRA 128 after fine-tuning", "4.97", table[2]["after, rank 128 mean"]),
+        ("fine-tune, then LoRA rank 4", "4.89", table[2]["after, rank 4 mean"]),
+        ("fine-tune, then LoRA rank 128", "4.97", table[2]["after, rank 128 mean"]),
     ]
     assert "were not measured here" in capsys.readouterr().out

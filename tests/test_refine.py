@@ -35,8 +35,8 @@ def test_it_leaves_the_detector_as_it_is_and_is_reported_before_and_after(tiny_r
         rows = {row["method"]: float(row["2-shot mean"]) for row in csv.DictReader(file)}
     assert rows == {
         "plain fine-tune": alone["baselines"]["finetune"]["AP50"],
-        "pseudo-labels, auto": alone["metrics"]["AP50"],
-        "pseudo-labels, auto, refined": refined["metrics"]["AP50"],
+        "pseudo-labels": alone["metrics"]["AP50"],
+        "pseudo-labels, with second stage": refined["metrics"]["AP50"],
     }
     assert "before: without the second stage" in Path("outputs/report/report.html").read_text()
 

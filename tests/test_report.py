@@ -100,10 +100,10 @@ def test_the_share_of_the_label_gap_is_paired_by_seed_and_summed_over_cells(stud
         study(f"shots={shots}", found)
         study(f"shots={shots} branch=zero_shot train.steps=3", [5])
     assert "Share of the AP50 label gap recovered" in report()
-    shares = [float(share) for share in column("recovered", "pseudo-labels, auto (%)")]
+    shares = [float(share) for share in column("recovered", "pseudo-labels (%)")]
     assert shares == pytest.approx([50, 100, 100 * (30 + 20) / (60 + 20)])
     arms = [name.removesuffix(" mean") for name in table("label_gap")[0] if name.endswith(" mean")]
-    assert arms == ["zero-shot", "one box", "one box, equal steps", "pseudo-labels, auto", "all boxes"]
+    assert arms == ["zero-shot", "one box", "one box, equal steps", "pseudo-labels", "all boxes"]
     assert [(row["precision mean"], row["recall mean"]) for row in table("rounds")] == [
         ("80.0", "5.0"),
         ("80.0", "0.0"),
@@ -119,7 +119,52 @@ def rename_classes(data, *names):
         tiny.edit(data / f"annotations/{split}.json", rename)
 
 
-def test_the_page_shows_what_the_results_say_and_names_stay_text(tiny_run, data, need, report, typeset):
+@pytest.fixture
+def browser(need):
+    with sync_playwright() as playwright:
+        chromium = need(shutil.which("chromium"), "Chromium, which .ci/run installs")
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+def texts(tab, name, at=0):
+    return tab.locator(f"#{name} tbody tr:visible td:nth-child({at + 1})").all_inner_texts()
+
+
+def test_the_best_cell_is_marked_and_told_from_the_noise(study, report, browser):
+    for shots, plain, pseudo in [(1, [10, 30, 50], [12, 32.1, 51.9]), (2, [40, 50, 60], [49, 39, 59])]:
+        study(f"shots={shots} branch=finetune", plain)
+        study(f"shots={shots}", pseudo)
+    study("shots=1 branch=zero_shot train.steps=3", [5, 5, 5])
+    said = report()
+    assert "by “pseudo-labels”. It leads “plain fine-tune” by 2.0, which is clear of the seeds' noise." in said
+    assert "by “plain fine-tune”. It leads “pseudo-labels” by 1.0, which is within the seeds' noise." in said
+    assert r"\textbf{50.0 $\pm$ 10.0 (n=3)}" in Path("outputs/report/report.tex").read_text()
+    tab = browser.new_context(java_script_enabled=False, viewport={"width": 400, "height": 800}).new_page()
+    tab.goto(Path("outputs/report/report.html").resolve().as_uri())
+    assert tab.locator("#methods td.best").all_inner_texts() == ["50.0 ± 10.0 (n=3)", "32.0 ± 20.0 (n=3)"]
+    assert tab.locator("#methods td.close").all_inner_texts() == ["5.0 ~ (n=1)", "49.0 ± 10.0 ~ (n=3)"]
+    assert texts(tab, "cells", 5)[2] == "+2.0 ± 0.1 * (n=3)"
+    assert tab.locator("img").first.get_attribute("alt") == "AP50 against shots per class: shapes"
+    assert (tab.locator("input, button").count(), tab.evaluate("document.documentElement.scrollWidth")) == (0, 400)
+
+
+def test_tables_sort_and_filter(study, report, browser):
+    for shots, plain, pseudo in [(1, [9], [100]), (2, [None], [20])]:
+        study(f"shots={shots} branch=finetune", plain)
+        study(f"shots={shots}", pseudo)
+    assert "it takes more seeds to tell that from noise" in report()
+    (tab := browser.new_page()).goto(Path("outputs/report/report.html").resolve().as_uri())
+    sort = tab.locator("#cells").get_by_role("button", name=re.compile(r"^AP50\W*$"))
+    sort.click()
+    assert texts(tab, "cells", 3) == ["100.0 (n=1)", "20.0 (n=1)", "9.0 (n=1)", "1 failed"]
+    sort.click()
+    assert texts(tab, "cells", 3) == ["9.0 (n=1)", "20.0 (n=1)", "100.0 (n=1)", "1 failed"]
+    tab.locator("#cells").get_by_label("Filter rows").fill("Pseudo 2")
+    assert texts(tab, "cells", 3) == ["20.0 (n=1)"]
+
+
+@pytest.mark.pages
+def test_the_page_shows_what_the_results_say_and_names_stay_text(tiny_run, data, browser, report, typeset):
     rename_classes(data, NASTY, "=1+1")
     settings = ("shot=image", "train.steps=40", "detector.lr=3e-3", "seed=0,1", "branch=finetune,pseudo")
     root = data.rename(NASTY)
@@ -137,28 +182,31 @@ def test_the_page_shows_what_the_results_say_and_names_stay_text(tiny_run, data,
     ]
     gains = [scores["pseudo", seed]["AP50"] - scores["finetune", seed]["AP50"] for seed in (0, 1)]
     alone = shutil.copy("outputs/report/report.html", Path.cwd() / "alone.html")
-    with sync_playwright() as playwright:
-        chromium = need(shutil.which("chromium"), "Chromium, which .ci/run installs")
-        tab = playwright.chromium.launch(executable_path=chromium, args=OFFLINE).new_page()
-        fetched = []
-        tab.on("request", lambda request: fetched.append(request.url))
-        tab.goto(alone.as_uri())
-        rows = [row.locator("td").all_inner_texts() for row in tab.locator("#cells tbody tr").all()]
-        assert [row[:4] for row in rows] == expected
-        assert [row[4] for row in rows] == ["", cell(gains, "+")]
+    tab, fetched = browser.new_page(), []
+    tab.on("request", lambda request: fetched.append(request.url))
+    tab.goto(alone.as_uri())
+    rows = [row.locator("td").all_inner_texts() for row in tab.locator("#cells tbody tr").all()]
+    assert [row[:4] for row in rows] == expected
+    assert [row[4].replace(" *", "") for row in rows] == ["", cell(gains, "+")]
 
-        tab.locator("#cells tbody tr").last.get_by_role("link", name="1").click()
-        run = tab.locator("details.run[open]")
-        own = scores["pseudo", 1]["per_class"][NASTY]
-        assert f"{NASTY}\t{own['AP50']:.2f}\t{own['AP']:.2f}" in run.inner_text()
-        captions = ["Loss", "The given boxes", "Labels of round 1", "Predictions", "The images with the most mistakes"]
-        assert "Duplicate or fragment" in run.locator("table.errors").inner_text()
-        assert run.locator("figcaption").all_inner_texts() == captions
-        for picture in run.locator("img").all():
-            picture.scroll_into_view_if_needed()
-            assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
-        assert tab.locator("b").count() == 0
-        assert [url for url in fetched if not url.startswith("data:")] == [alone.as_uri()]
+    tab.locator("#cells tbody tr").last.get_by_role("link", name="1").click()
+    run = tab.locator("details.run[open]")
+    own = scores["pseudo", 1]["per_class"][NASTY]
+    assert f"{NASTY}\t{own['AP50']:.1f}\t{own['AP']:.1f}" in run.inner_text()
+    captions = ["Predictions", "The images with the most mistakes", "The given boxes", "Labels of round 1", "Loss"]
+    assert "Duplicate or fragment" in run.locator("table.errors").inner_text()
+    assert run.locator("figcaption").all_inner_texts() == captions
+    for picture in run.locator("img").all():
+        picture.scroll_into_view_if_needed()
+        assert picture.evaluate("image => image.decode().then(() => image.naturalWidth)") > 100
+    assert tab.locator("b").count() == 0
+    assert [url for url in fetched if not url.startswith("data:")] == [alone.as_uri()]
+
+    tab.goto(Path("outputs/report/report.html").resolve().as_uri() + "#run-3")
+    tab.locator("details.run[open]").get_by_role("link", name="Its own page").click()
+    assert tab.locator("h1").inner_text() == f"AP50 {scores['pseudo', 1]['AP50']:.1f} on {NASTY}"
+    assert tab.locator("img").first.get_attribute("alt") == "Predictions"
+    assert NASTY in tab.locator("table.confusion").inner_text()
 
     assert column("cells", "dataset") == [NASTY] * 2
     assert float(column("cells", "AP50 gain mean")[1]) == pytest.approx(statistics.mean(gains))
@@ -220,7 +268,7 @@ def test_a_sweep_over_ranks_has_its_baseline_without_a_rank_0(study, report):
         [str(shots), f"{shots + 1}.0", "54.0", "82.0", "5.0", "33.0"] for shots in (1, 5, 10)
     ]
     assert list(means[0])[1:3] == ["baseline mean", "direct, rank 4 mean"]
-    assert column("methods", "method")[:2] == ["plain fine-tune", "LoRA 4 direct"]
+    assert column("methods", "method")[:2] == ["plain fine-tune", "direct LoRA rank 4"]
     assert column("methods", "10-shot mean")[0] == "11.0"
     assert column("cells", "AP50 gain mean")[0] == "52.0"
     assert len(list(Path("outputs/report").glob("weights-*.png"))) == 3
@@ -285,7 +333,7 @@ def test_a_study_with_no_result_yet_is_reported(study, report, refusal):
     assert "No result yet for 4 runs" in report()
     study("threshold.score=0.1", [30])
     report()
-    assert [path.name for path in Path("outputs/report").glob("*.png")] == ["thresholds-1.png"]
+    assert sorted(path.name for path in Path("outputs/report").glob("*.png")) == ["shots-1.png", "thresholds-1.png"]
     assert "only those on DOTA" in refusal("report", "outputs", "--metric", "VOC07")
 
 
@@ -339,12 +387,16 @@ def test_the_challenge_score_of_the_papers_row_needs_all_nine_cells(study, data,
     assert column("challenge", "score") == ["incomplete", "", ""]
 
 
-def test_a_page_with_no_room_keeps_the_curves_and_says_so(train, monkeypatch):
+def test_a_page_with_no_room_keeps_the_predictions_and_says_so(train, monkeypatch):
     run = train("branch=finetune")
-    monkeypatch.setattr(page, "PICTURE_BYTES", (run / "previews/curves.webp").stat().st_size)
+    room = sum((run / f"previews/{name}.webp").stat().st_size for name in ("predictions", "errors"))
+    monkeypatch.setattr(page, "PICTURE_BYTES", room)
     main(["report", str(run.parent)])
     html = (run.parent / "report/report.html").read_text()
-    assert (html.count("<img"), "no room for some pictures" in html) == (1, True)
+    assert (html.count("<img"), "no room for some pictures" in html) == (2, True)
+    assert html.index("<img") < html.index("<table")
+    main(["report", str(run)])
+    assert "Precision against recall" in (run / "run.html").read_text()
 
 
 def test_a_run_without_labels_is_reported_as_unscored_and_without_torch(train, data):

@@ -25,8 +25,8 @@ from gipl.evaluation.picture import save_worst
 from gipl.evaluation.scores import capped, scores_of
 from gipl.files import write_json
 from gipl.hub.card import RESULT, read_run_card
+from gipl.pages.eval_page import write_eval_page
 from gipl.planning.unused_settings import ALWAYS_ACCEPTED
-from gipl.report.eval_page import write_eval_page
 from gipl.store.result import read_result
 from gipl.terminal import counted, say, show_table
 from gipl.tracking.summary import show_scores

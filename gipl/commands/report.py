@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from gipl.errors import UserError
+from gipl.hub.card import RESULT
+from gipl.pages.run_page import write_run_page
 from gipl.report import views
 from gipl.report.cells import group_by
 from gipl.report.challenge import challenge_table
 from gipl.report.entries import Study, read_study
+from gipl.report.headline import Headline
 from gipl.report.label_gap import label_gap_tables
 from gipl.report.latex import write_latex
 from gipl.report.methods import Methods, spelled
@@ -17,16 +20,20 @@ from gipl.report.plots import Chart, save_chart
 from gipl.report.published import published_table
 from gipl.report.spreadsheet import write_csv
 from gipl.report.tables import cell_table, class_table, round_table, run_table, text
+from gipl.store.result import PAGE, read_result
 from gipl.terminal import command, counted, say, show_table
 
-MAX_CHARTS = 6  # of each kind; the tables hold every figure
+MAX_CHARTS = 9  # of each kind; the tables hold every figure
 OPTIONAL = [
     f"{name}.csv" for name in ("methods", "lora", "thresholds", "label_gap", "recovered", "challenge", "published")
 ]
-OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("thresholds", "weights") for ending in ("png", "pdf")]
+OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("shots", "thresholds", "weights") for ending in ("png", "pdf")]
 
 
 def report(output: Path, metric: str, wandb: bool) -> None:
+    if (output / RESULT).is_file():
+        _report_one(output, metric != "AP50" or wandb)
+        return
     study, folder = read_study(output), output / "report"
     methods = Methods(study)
     branches, scored = group_by(methods.entries, ["branch"]), [e.measured for e in study.entries if e.measured]
@@ -35,12 +42,13 @@ def report(output: Path, metric: str, wandb: bool) -> None:
     special = [*views.lora_table(methods, metric), *views.threshold_table(methods, metric)]
     repeats = len(special) == 1 and "shots" not in methods.context and ("zero_shot",) not in branches
     gaps = list(label_gap_tables(methods, metric))
-    by_method = () if repeats or gaps else views.shots_by_method(methods, metric)
+    headline = Headline(methods, metric)
+    by_method, findings = () if repeats or gaps else headline.table(), headline.findings()
     papers = [*challenge_table(methods, study.newest), *special, *gaps, *published_table(methods)]
-    shown = [*papers, *by_method, cell_table(study, metric)]
+    shown = [*by_method, *papers, cell_table(study, metric)]
     details = [round_table(study), class_table(study)]
     tables = [*shown, *(table for table in details if table.rows)]
-    possible = [*views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
+    possible = [*headline.charts(), *views.threshold_charts(methods, metric), *views.weight_charts(methods, metric)]
     charts = dict(_named(possible, folder))
     notes = list(_notes(study, len(possible) - len(charts)))
 
@@ -51,12 +59,14 @@ def report(output: Path, metric: str, wandb: bool) -> None:
     for table in (*shown, *details, runs := run_table(study)):
         write_csv(table, folder / f"{table.name}.csv")
     write_latex(tables, folder / "report.tex")
-    write_page(study, tables, charts, notes, folder / "report.html")
+    write_page(study, tables, charts, findings, notes, folder / "report.html")
 
     for table in shown:
         show_table(table.title, table.header, [[text(value) for value in row] for row in table.rows], left=True)
         if table.note:
             say(table.note, "dim")
+    for finding in findings:
+        say(finding, "bold")
     for note in ("", *notes):
         say(note, "yellow")
     say(f"Page: {folder / 'report.html'}\nCSV, LaTeX{' and plots' if charts else ''}: {folder}")
@@ -64,6 +74,13 @@ def report(output: Path, metric: str, wandb: bool) -> None:
         from gipl.report.dashboard import send_summary
 
         send_summary(study, [*tables, runs], charts)
+
+
+def _report_one(run: Path, has_flags: bool) -> None:
+    if has_flags:
+        raise UserError(f"--metric and --wandb are for a study, and {run} is one run. Give its output_dir instead.")
+    write_run_page(run, read_result(run))
+    say(f"Page: {run / PAGE}")
 
 
 def _named(charts: Sequence[Chart], folder: Path) -> Iterator[tuple[Path, Chart]]:

@@ -210,7 +210,9 @@ def _naming_an_unknown_key(overrides: Sequence[Override]) -> Iterator[None]:
         for key in (one.key_or_group for one in overrides if not one.is_hydra_override()):
             if str(error).startswith(f"Could not override '{key}'.\n"):
                 can_add = key.startswith(("optimizer.", "schedule.", "callbacks.", "loggers.", "dataset.prompts"))
-                raise UserError(f"No YAML file sets that in {key}. Put + in front." if can_add else unknown_key(key)) from error
+                raise UserError(
+                    f"No YAML file sets that in {key}. Put + in front." if can_add else unknown_key(key)
+                ) from error
         raise
 
 

@@ -10,6 +10,7 @@ import psutil
 from gipl.files import write_json
 from gipl.hub.card import RESULT
 from gipl.method.fine_tune import FineTune
+from gipl.pages.run_page import write_run_page
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan
 from gipl.store.result import FORMAT_VERSION, Result, read_result
@@ -44,6 +45,7 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
         "peak_memory_mb": round(_peak_memory() / 2**20),
         "versions": {"python": platform.python_version(), **{name: _version(name) for name in PACKAGES}},
     }
+    write_run_page(plan.folder, result)
     write_json(plan.folder / RESULT, result, indent=2)
     return read_result(plan.folder)
 

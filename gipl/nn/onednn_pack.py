@@ -3,6 +3,8 @@
 Their weights are cast and laid out for oneDNN once, where torch would do so at every call.
 """
 
+from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any
 
 import torch
@@ -20,22 +22,42 @@ def pack_frozen_layers(network: nn.Module) -> None:
 
 
 class PackedLinear(nn.Linear):
-    """It acts as a plain linear layer while it trains, while a gradient passes through it, and during export."""
+    """It acts as a plain linear layer while it trains, and during export."""
 
-    _packed: tuple[object, Tensor] | None = None  # the weights in oneDNN's layout, and what they were made from
+    # By whether they are transposed: the weights in oneDNN's layout, and what they were made from.
+    _packed: Mapping[bool, tuple[object, Tensor]] = MappingProxyType({})
 
     def forward(self, input: Tensor) -> Tensor:
-        if torch.compiler.is_compiling() or torch.jit.is_tracing() or self.weight.requires_grad or input.requires_grad:
+        trains = any(parameter.requires_grad for parameter in self.parameters())
+        if torch.compiler.is_compiling() or torch.jit.is_tracing() or trains:
             return super().forward(input)
-        rows = input.numel() // input.shape[-1]
-        if rows < MIN_ROWS or not input.is_cpu or self.weight.dtype != torch.float32:
+        if input.numel() // input.shape[-1] < MIN_ROWS or not input.is_cpu or self.weight.dtype != torch.float32:
             return super().forward(input)
-        dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
-        source = (dtype, self.weight.data_ptr(), self.weight._version)
-        if not self._packed or self._packed[0] != source:
-            self._packed = (source, torch.ops.mkldnn._reorder_linear_weight(self.weight.to(dtype), rows))
-        bias = None if self.bias is None else self.bias.to(dtype)
-        return torch.ops.mkldnn._linear_pointwise(input.to(dtype).contiguous(), self._packed[1], bias, "none", [], "")
+        input = input.to(torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32)
+        return _WithGradient.apply(input, self) if input.requires_grad else self.product(input)
+
+    def product(self, input: Tensor, transposed: bool = False) -> Tensor:
+        """The layer's output or, `transposed`, the gradient of its input from that of its output."""
+        source = (input.dtype, self.weight.data_ptr(), self.weight._version)
+        if self._packed.get(transposed, (None,))[0] != source:
+            weight = (self.weight.T if transposed else self.weight).to(input.dtype).contiguous()
+            packed = torch.ops.mkldnn._reorder_linear_weight(weight, input.numel() // input.shape[-1])
+            self._packed = {**self._packed, transposed: (source, packed)}
+        bias = None if self.bias is None or transposed else self.bias.to(input.dtype)
+        return torch.ops.mkldnn._linear_pointwise(input.contiguous(), self._packed[transposed][1], bias, "none", [], "")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_packed": None}  # oneDNN's tensors cannot be copied
+        return {**super().__getstate__(), "_packed": {}}  # oneDNN's tensors cannot be copied
+
+
+class _WithGradient(torch.autograd.Function):
+    """For a frozen layer above one that trains, as under LoRA."""
+
+    @staticmethod
+    def forward(ctx: Any, input: Tensor, layer: PackedLinear) -> Tensor:
+        ctx.layer = layer
+        return layer.product(input)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.layer.product(gradient, transposed=True), None

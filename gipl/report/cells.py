@@ -3,8 +3,11 @@
 import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from scipy.special import stdtrit
 
 from gipl.report.entries import Entry, Measured, Settings
 
@@ -35,13 +38,25 @@ class Summary:
     gaps: str = ""  # the runs that belong here and have no value
     signed: bool = False
     digits: int = 1
+    by_seed: Mapping[int, float] = field(default_factory=dict)
+    standing: Literal["", "best", "close"] = ""  # among the cells that it is compared with
+    mark: str = ""  # whether a difference is clear of the seeds' noise; see `noise.LEGEND`
 
     def text(self, plus_minus: str = "±") -> str:
         if self.mean is None:
             return self.gaps
         number = f"{round(self.mean, self.digits) + 0.0:{'+' if self.signed else ''},.{self.digits}f}"
         spread = "" if self.spread is None else f" {plus_minus} {self.spread:,.{self.digits}f}"
-        return f"{number}{spread} (n={self.n}{'; ' if self.gaps else ''}{self.gaps})"
+        mark = f" {self.mark}" if self.mark else ""
+        return f"{number}{spread}{mark} (n={self.n}{'; ' if self.gaps else ''}{self.gaps})"
+
+
+def is_clear(differences: Sequence[float]) -> bool | None:
+    """Whether the 95% interval of their mean leaves out 0. None if there are too few to tell."""
+    if (count := len(differences)) < 2:
+        return None
+    error = statistics.stdev(differences) / math.sqrt(count)
+    return bool(abs(statistics.fmean(differences)) > stdtrit(count - 1, 0.975) * error)
 
 
 def varying(settings: Sequence[Settings]) -> list[str]:
@@ -94,7 +109,9 @@ def of_round(index: int, name: str) -> Quantity:
 def summarise(cell: Sequence[Entry], quantity: Quantity, digits: int = 1) -> Summary:
     models = _models(cell)
     values = [quantity(entry.measured) for entry in models if entry.measured]
-    return _summary(values, [_gap(entry) for entry in models if not entry.measured], False, digits)
+    summary = _summary(values, [_gap(entry) for entry in models if not entry.measured], False, digits)
+    by_seed = {entry.seed: quantity(entry.measured) for entry in cell if entry.measured}
+    return replace(summary, by_seed={seed: value for seed, value in by_seed.items() if value is not None})
 
 
 def difference(cell: Sequence[Entry], quantity: Quantity) -> Summary:
@@ -103,10 +120,11 @@ def difference(cell: Sequence[Entry], quantity: Quantity) -> Summary:
     if not any(entry.baseline for entry in models):
         return Summary(None, None, 0)
     pairs = [(quantity(e.measured), quantity(e.baseline)) for e in models if e.measured and e.baseline]
+    gains = [own - base for own, base in pairs if own is not None and base is not None]
     gaps = [
         "unpaired" if entry.measured else _gap(entry) for entry in models if not (entry.measured and entry.baseline)
     ]
-    return _summary([own - base for own, base in pairs if own is not None and base is not None], gaps, True, 1)
+    return replace(_summary(gains, gaps, True, 1), mark="*" if is_clear(gains) else "")
 
 
 def _models(cell: Sequence[Entry]) -> list[Entry]:

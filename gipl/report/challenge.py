@@ -18,7 +18,7 @@ def challenge_table(methods: Methods, newest: set[str]) -> Iterator[Table]:
     entries = [entry for entry in methods.entries if place_of(entry) in NINE and entry.settings["dataset"] in newest]
     keys = without(methods.context, ["dataset", "shots"])
     candidates = [
-        (", ".join([methods.name(group[0].settings), *spelled(group[0].settings, keys)]), group)
+        (", ".join([methods.name(group[0]), *spelled(group[0].settings, keys)]), group)
         for group in group_by(entries, [*keys, *methods.keys]).values()
     ]
     rows = [row for name, group in candidates for row in _rows(name, group, methods)]

@@ -64,7 +64,7 @@ def _arms(methods: Methods, row: Sequence[Entry]) -> Arms:
     arms: Arms = {}
     for cell in group_by(row, ["shot", *methods.keys, "train.equal_steps"]).values():
         settings = cell[0].settings
-        name, boxes = methods.name(settings), ALL_BOXES if settings["shot"] == "image" else ONE_BOX
+        name, boxes = methods.name(cell[0]), ALL_BOXES if settings["shot"] == "image" else ONE_BOX
         if settings["branch"] == "finetune" and not _is_rival(cell[0]):
             name = boxes
         elif settings["shot"] == "image" and settings["branch"] != "zero_shot":

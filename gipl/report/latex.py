@@ -32,7 +32,10 @@ def escape(words: str) -> str:
 
 def _cell(value: Value) -> str:
     words = escape(text(value))
-    return re.sub("^-", "$-$", words) if isinstance(value, Summary) else words
+    if not isinstance(value, Summary):
+        return words
+    words = re.sub("^-", "$-$", words)
+    return rf"\textbf{{{words}}}" if value.standing == "best" else words
 
 
 def _tabular(table: Table, rows: Sequence[Sequence[Value]]) -> str:

@@ -10,7 +10,7 @@ from gipl.method.stage import Inputs, Setup
 from gipl.planning.unused_settings import is_unused
 from gipl.report.cells import group_by, varying
 from gipl.report.entries import Entry, Settings, Study
-from gipl.tracking.summary import BRANCHES
+from gipl.tracking.summary import method_name
 
 NAMED = ("branch", "generator", "threshold", "lora", "lora.rank", "refine")  # a method's name spells these out
 
@@ -45,19 +45,10 @@ class Methods:
         self.keys = list(dict.fromkeys([*NAMED, *(key for key in varied if key in own)]))
         self.context = list(dict.fromkeys(["dataset", *(key for key in varied if key not in self.keys)]))
 
-    def name(self, settings: Settings) -> str:
-        words = [BRANCHES[settings["branch"]]]
-        if generator := settings.get("generator"):
-            words[0] += " (none: the control)" if settings.get("generator.share") == "0.0" else f" ({generator})"
-        if threshold := settings.get("threshold"):
-            words[0] += f" at {threshold}" if is_score(threshold) else f", {threshold}"
-        if rank := settings.get("lora.rank"):
-            words = [] if settings["branch"] == "finetune" else words
-            after = "after them" if words else "after fine-tuning"
-            words.append(f"LoRA {rank} {'direct' if settings['lora'] == 'direct' else after}")
-        if settings.get("refine"):
-            words.append("refined")
-        return ", ".join([*words, *spelled(settings, without(self.keys, NAMED))])
+    def name(self, entry: Entry) -> str:
+        settings, labeller = entry.settings, entry.settings.get("threshold", "auto")
+        name = method_name(entry.config, settings.get("generator", ""), "" if labeller == "auto" else labeller)
+        return ", ".join([name, *spelled(settings, without(self.keys, NAMED))])
 
 
 def _is_of_a_method(key: str, config: Config) -> bool:

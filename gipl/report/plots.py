@@ -1,5 +1,6 @@
 """Charts of means with their spread, as PNG for the page and PDF for a paper."""
 
+import math
 import textwrap
 import warnings
 from collections.abc import Sequence
@@ -14,8 +15,10 @@ from gipl.report.cells import Summary
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-COLOURS = ("#0072b2", "#d55e00", "#555555")  # told apart with any colour vision
-MARKERS, DASHES = "osD", ("--", ":")
+# Okabe and Ito's colours, which are told apart with any colour vision, and three more that lean on their markers.
+COLOURS = ("#0072b2", "#d55e00", "#555555", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#7a4fbf", "#8c6d31")
+MARKERS, DASHES = "osD^vPX<>*", ("--", ":")
+MAX_LINES = len(COLOURS)
 MAX_TICKS = 9
 
 
@@ -46,6 +49,7 @@ class Chart:
     x_label: str
     panels: Sequence[Panel]
     ticks: Sequence[float] = ()
+    steps: Sequence[str] = ()  # with these, x is 0, 1, 2, ... under these names, and not on a logarithmic scale
 
 
 def save_chart(chart: Chart, png: Path) -> None:
@@ -54,27 +58,36 @@ def save_chart(chart: Chart, png: Path) -> None:
 
     title, font = drawable(chart.title)
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings(action="ignore"):
-        count = len(chart.panels)
-        figure = Figure(figsize=(5.4 * count, 4.2))
-        figure.subplots_adjust(left=0.12 / count, right=1 - 0.03 / count, bottom=0.2, top=0.89, wspace=0.2)
+        count, labels = len(chart.panels), [line.label for line in chart.panels[0].lines]
+        columns = max(1, min(3, 66 // (8 + max(map(len, labels), default=0)))) if chart.steps else 3
+        below = 0.62 + 0.21 * (math.ceil(len(labels) / columns) if chart.steps else 1)  # inches, for the legend
+        height = 3.4 + below
+        figure = Figure(figsize=(5.4 * count, height))
+        edges = {"left": 0.12 / count, "right": 1 - 0.03 / count, "bottom": below / height, "top": 1 - 0.46 / height}
+        figure.subplots_adjust(**edges, wspace=0.2)
         # A dollar sign in a dataset's name is not mathematics.
         figure.suptitle(textwrap.fill(title, 65 * count), font=Path(font), fontsize=11, parse_math=False)
         for axes, panel in zip(figure.subplots(1, count, squeeze=False)[0], chart.panels, strict=True):
-            axes.set(xscale="log", xlabel=chart.x_label, ylabel=panel.label)
-            _draw(axes, panel)
-            if 0 < len(chart.ticks) <= MAX_TICKS:
-                axes.set_xticks(chart.ticks, [f"{tick:g}" for tick in chart.ticks])
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="lower center", ncols=3, frameon=False)
+            axes.set(xscale="linear" if chart.steps else "log", xlabel=chart.x_label, ylabel=panel.label)
+            _draw(axes, panel, apart=0.025 if chart.steps else 0)
+            _label_x(axes, chart)
+        handles, labels = figure.axes[0].get_legend_handles_labels()
+        legend = figure.legend(handles, labels, loc="lower center", ncols=columns, frameon=False, fontsize=9)
+        for entry in legend.get_texts():
+            words, font = drawable(entry.get_text())
+            entry.set(text=words, font=Path(font), fontsize=9, parse_math=False)
         for path in (png, png.with_suffix(".pdf")):
             with atomic_write(path) as draft:
                 figure.savefig(draft, dpi=130)
 
 
-def _draw(axes: "Axes", panel: Panel) -> None:
-    from matplotlib.ticker import EngFormatter, NullLocator, StrMethodFormatter
+def _draw(axes: "Axes", panel: Panel, apart: float) -> None:
+    """Each line stands `apart` from the last, so that their bars do not hide each other."""
+    from matplotlib.ticker import StrMethodFormatter
 
-    for line, colour, marker in zip(panel.lines, COLOURS, MARKERS, strict=False):
-        points = [(x, y.mean, y.spread or 0, y.gaps, word) for x, y, word in line.points if y.mean is not None]
+    for at, (line, colour, marker) in enumerate(zip(panel.lines, COLOURS, MARKERS, strict=False)):
+        shift = apart * (at - (len(panel.lines) - 1) / 2)
+        points = [(x + shift, y.mean, y.spread or 0, y.gaps, word) for x, y, word in line.points if y.mean is not None]
         if points:
             xs, means, spreads, _, _ = zip(*points, strict=True)
             axes.errorbar(xs, means, spreads, color=colour, marker=marker, capsize=3, label=line.label)
@@ -95,9 +108,19 @@ def _draw(axes: "Axes", panel: Panel) -> None:
         axes.set_yscale("symlog", linthresh=1, linscale=0.5)
         axes.set_ylim(-0.2, 2 * max(1, axes.dataLim.ymax))
         axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(alpha=0.25)
+
+
+def _label_x(axes: "Axes", chart: Chart) -> None:
+    from matplotlib.ticker import EngFormatter, NullLocator, StrMethodFormatter
+
+    if chart.steps:
+        axes.set_xticks(range(len(chart.steps)), chart.steps)
+        return
     axes.xaxis.set_minor_locator(NullLocator())
     axes.xaxis.set_major_formatter(EngFormatter() if axes.dataLim.xmin > 1 else StrMethodFormatter("{x:g}"))
     if axes.dataLim.xmin > 1:  # whole decades, so that there are always two ticks to read
         axes.set_xlim(10 ** (len(str(int(axes.dataLim.xmin))) - 1), 10 ** len(str(int(axes.dataLim.xmax))))
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25)
+    if 0 < len(chart.ticks) <= MAX_TICKS:
+        axes.set_xticks(chart.ticks, [f"{tick:g}" for tick in chart.ticks])

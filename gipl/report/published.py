@@ -38,7 +38,7 @@ def published_table(methods: Methods) -> Iterator[Table]:
             own = [summarise(cell, metric(name)) for name in SCORES]
             if cell[0].settings.get("generator", PAPERS_GENERATOR) != PAPERS_GENERATOR:
                 source += f", with {PAPERS_GENERATOR}. Yours is not the paper's generator"
-            rows.append([*values[: len(context)], methods.name(cell[0].settings), *own, score, source])
+            rows.append([*values[: len(context)], methods.name(cell[0]), *own, score, source])
             caveats.append(caveat)
     if rows:
         header = [*context, "method", *(f"your {name}" for name in SCORES), "published AP50", "published in"]

@@ -18,6 +18,7 @@ class Table:
     header: Sequence[str]
     rows: Sequence[Sequence[Value]]
     note: str = ""
+    context: int = 0  # rows that agree in this many first columns are compared with each other
 
     def flat(self) -> tuple[list[str], list[list[str | float | None]]]:
         """The header and rows with each summary spread over four columns, for programs to read."""
@@ -57,7 +58,7 @@ def cell_table(study: Study, score: str) -> Table:
     ]
     if any(entry.baseline for entry in study.entries):
         header.append(f"{score} gain")
-        note += " The gain is over the plain fine-tune, paired by seed."
+        note += " The gain is over the plain fine-tune, paired by seed, and a * says that it is clear of their noise."
         for row, cell in zip(rows, groups.values(), strict=True):
             row.append(difference(cell, metric(score)))
     if any("F1" in entry.measured.metrics for entry in study.entries if entry.measured):

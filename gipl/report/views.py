@@ -6,24 +6,13 @@ from operator import attrgetter
 from gipl.report.cells import Quantity, difference, group_by, metric, summarise
 from gipl.report.entries import Entry
 from gipl.report.methods import Methods, alike, is_score, spelled, without
+from gipl.report.noise import LEGEND, ranked
 from gipl.report.plots import Chart, Level, Line, Panel
 from gipl.report.tables import Table, Value
 
 LORA_MODES = {"direct": "direct", "after_finetune": "after"}
 BOXES: Quantity = attrgetter("pseudo_boxes")
 WEIGHTS: Quantity = attrgetter("trainable_weights")
-
-
-def shots_by_method(methods: Methods, score: str) -> Iterator[Table]:
-    context, shots = without(methods.context, ["shots"]), list(group_by(methods.entries, ["shots"]))
-    rows: list[list[Value]] = []
-    for values, row in group_by(methods.entries, [*context, *methods.keys]).items():
-        by_shots = group_by(row, ["shots"])
-        scores = [summarise(by_shots[count], metric(score)) if count in by_shots else None for count in shots]
-        rows.append([*values[: len(context)], methods.name(row[0].settings), *scores])
-    if len(group_by(methods.entries, methods.keys)) > 1 or len(shots) > 1:
-        header = [*context, "method", *("all boxes" if count == "all" else f"{count}-shot" for (count,) in shots)]
-        yield Table("methods", f"{score} by method and shots", header, rows)
 
 
 def _lora_rows(methods: Methods) -> tuple[list[str], list[tuple[tuple[str, ...], list[Entry], list[Entry]]]]:
@@ -46,10 +35,10 @@ def lora_table(methods: Methods, score: str) -> Iterator[Table]:
     for values, baseline, row in groups:
         cells = group_by(row, ["lora", "lora.rank"])
         scores = [summarise(cell, metric(score)) if cell else None for cell in (baseline, *map(cells.get, columns))]
-        rows.append([*values, *scores])
+        rows.append([*values, *ranked(scores)])
     if rows:
         header = [*keys, "baseline", *(f"{LORA_MODES[mode]}, rank {rank}" for mode, rank in columns)]
-        note = "The baseline is the same branch without LoRA. Direct LoRA starts from the pretrained model."
+        note = f"The baseline is the same branch without LoRA. Direct LoRA starts from the pretrained model. {LEGEND}"
         yield Table("lora", f"{score} with LoRA", header, rows, note)
 
 

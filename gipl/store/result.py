@@ -10,6 +10,7 @@ from gipl.hub.card import RESULT
 
 FORMAT_VERSION = 1
 ANALYSIS, WORST = "analysis.json", "errors.jpg"  # beside the result of a scored run, except in the first release
+PAGE = "run.html"
 READ = {"config", "identity", "metrics", "baselines", "rounds", "generated", "data", "trainable_weights", "total_steps"}
 
 # The metrics that describe the boxes which reach the run's default threshold. The first release did not record them.

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from gipl.config.plugins import is_ours
+from gipl.config.schema import Config
 from gipl.experiment import UNREFINED
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan
-from gipl.store.result import Result, read_result
+from gipl.store.result import PAGE, Result, read_result
 from gipl.store.status import is_finished
 from gipl.terminal import command, counted, say, show_table
 
@@ -23,6 +24,24 @@ BRANCHES = {
     "both": "pseudo-labels after generated images",
 }
 BASELINES = {**BRANCHES, "start": "start of LoRA", UNREFINED: "without the second stage"}
+
+
+def method_name(config: Config, generator: str = "", labeller: str = "") -> str:
+    """In plain words. A report, which compares several, also gives the names of the generator and the labeller."""
+    words = [BRANCHES[config.branch.name]]
+    if config.generates and (generator or not config.generator.share):
+        words[0] += f" ({generator if config.generator.share else 'none: the control'})"
+    if config.has_rounds and config.threshold.is_algorithm_1:
+        words[0] += f" from a score of {config.threshold.score}"
+    elif labeller:
+        words[0] += f" by {labeller}"
+    if config.has_lora:
+        lora, is_plain = f"LoRA rank {config.lora.rank}", config.branch.name == "finetune"
+        if config.lora_comes_last:
+            words = ["fine-tune" if is_plain else words[0], f"then {lora}"]
+        else:
+            words = [f"direct {lora}"] if is_plain else [*words, f"with direct {lora}"]
+    return ", ".join(words + ["with second stage"] * config.refines)
 
 
 def show_plan(plan: Plan) -> None:
@@ -90,10 +109,7 @@ def show_scores(
 def show_result(plan: Plan, result: Result) -> None:
     if metrics := result["metrics"]:
         config = plan.config
-        name = BRANCHES[config.branch.name] + (f", LoRA rank {config.lora.rank}" if config.has_lora else "")
-        if config.generates and not config.generator.share:
-            name += " (none: the control)"
-        name += ", refined" if config.refines else ""
+        name = method_name(config)
         earlier = {model: role for role, model in reversed(identity_of(plan).before.items())}  # each model once
         rows = [
             [f"before: {BASELINES[role]}", *_scores(before)]
@@ -116,6 +132,8 @@ def show_result(plan: Plan, result: Result) -> None:
         say(f"Trainable weights: {result['trainable_weights']:,} of {result['total_weights']:,}")
     if peak := result.get("peak_gpu_memory_mb"):
         say(f"Peak GPU memory: {peak / 1024:.1f} GB")
+    if (plan.folder / PAGE).is_file():
+        say(f"Pictures{' and mistakes' if metrics else ''}: {plan.folder / PAGE}")
     say(f"Run folder: {plan.folder}")
 
 
