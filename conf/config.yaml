@@ -26,6 +26,7 @@ dataset:  # what an option of the group does not set
   version: null
   holdout: 0
   holdout_seed: 0
+  complete: auto
   unlabelled: null
   max_unlabelled: 200
   tile: auto
@@ -56,6 +57,12 @@ warmup:
   lr_scale: 0.3  # for all but the class layers
   prior_images: 1  # with n images, every learning rate is also scaled by n / (n + prior_images)
   ignore_top: 0.25  # the share of each image's predictions, the highest-scoring, that the loss ignores
+
+# How a run judges the images that dataset.complete=auto leaves open. docs/complete.md has the method.
+completeness:
+  max_missing: 0.35  # the estimated objects without a box, for each given box, up to which images are complete
+  max_missing_one_box: 0.15  # likewise by a stricter estimate, if no image has two boxes of one class
+  max_with_objects: 0.2  # the share of the empty images that may seem to show an object
 
 # The pseudo-labeller. docs/pseudo-labels.md has the formula.
 threshold:
@@ -189,6 +196,7 @@ select:
 eval:
   split: auto
   max_detections: auto
+  folds: 3
   baselines: []
 
 hydra:

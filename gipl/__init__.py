@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gipl.api.class_names import from_classes
     from gipl.api.model import Detections, Model, load
     from gipl.api.training import Metrics, Run, train
     from gipl.data.records import Box, Image, Images
@@ -38,10 +39,12 @@ __all__ = [
     "Round",
     "Run",
     "UserError",
+    "from_classes",
     "load",
     "train",
 ]
 _MODULES = {
+    "api.class_names": ("from_classes",),
     "api.model": ("Detections", "Model", "load"),
     "api.training": ("Metrics", "Run", "train"),
     "data.records": ("Box", "Image", "Images"),

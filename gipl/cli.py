@@ -50,9 +50,20 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     check.add_argument("--json", dest="as_json", action="store_true", help="print the summary as one JSON object")
     check.add_argument("--config-dir", "-cd", metavar="DIR", type=Path, help="a folder of your own YAML files")
     check.add_argument("--config-name", "-cn", metavar="NAME", default="config", help="your own main YAML file in it")
-    predict = commands.add_parser("predict", help="find objects in new images with a finished run")
-    predict.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
-    predict.add_argument("inputs", metavar="INPUT", type=Path, nargs="+", help="images, or folders with images in them")
+    predict = commands.add_parser(
+        "predict",
+        help="find objects in new images, with a finished run or from the names of classes",
+        usage="%(prog)s (RUN_DIR | --classes NAME,NAME) INPUT... --out DIR [options]",
+    )
+    predict.add_argument("paths", metavar="RUN_DIR INPUT", type=Path, nargs="+", help="a run, then images or folders")
+    predict.add_argument("--classes", dest="names", metavar="NAME,NAME", help="what to find, in place of a run")
+    predict.add_argument(
+        "--format",
+        dest="form",
+        choices=("coco", "yolo", "voc", "labelme"),
+        default="coco",
+        help="also write a label file for each image, to correct in a labelling tool",
+    )
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
     evaluate = commands.add_parser("eval", help="score a finished run on labelled images, and show its mistakes")

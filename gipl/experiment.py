@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from gipl.config.schema import Config
 from gipl.method.fine_tune import fine_tune, lora
 from gipl.method.generate import generate
+from gipl.method.judge import Judgement, judge
 from gipl.method.pseudo_label import pseudo_label
 from gipl.method.recipes import Recipes
 from gipl.method.refine import Refinement, refine
@@ -25,6 +26,7 @@ class Experiment:
     final: Stage | None
     baselines: dict[str, Stage | None]
     refinement: Refinement | None = None  # the second stage, which only the final model gets
+    judgement: Judgement | None = None  # of which images are complete; it comes before all else
 
 
 def experiment(config: Config, inputs: Inputs) -> Experiment:
@@ -33,6 +35,12 @@ def experiment(config: Config, inputs: Inputs) -> Experiment:
     recipes, setup = Recipes(config, inputs.unlabelled_classes), inputs.setup
     if config.has_lora and not config.lora_comes_last:
         setup = recipes.with_adapters(setup)  # direct LoRA: every stage trains adapters
+
+    judgement = None
+    if inputs.is_undecided:
+        first = warm_up(setup, recipes, inputs.labelled_images, config.warmup)
+        judgement = judge(first, inputs, config)
+        setup = setup.model_copy(update={"judged_by": judgement.key})
 
     def plain_fine_tune() -> Stage:
         return fine_tune(setup, recipes, inputs, config.select, config.warmup if config.train.equal_steps else None)
@@ -49,4 +57,4 @@ def experiment(config: Config, inputs: Inputs) -> Experiment:
     # The run is scored beside the baselines that were asked for, the start of its LoRA, and its detector alone.
     baselines = {name: plain_fine_tune() if name == "finetune" else None for name in config.baselines}
     baselines |= {"start": stage.parent} if config.lora_comes_last else {}
-    return Experiment(stage, baselines | ({UNREFINED: stage} if refinement else {}), refinement)
+    return Experiment(stage, baselines | ({UNREFINED: stage} if refinement else {}), refinement, judgement)

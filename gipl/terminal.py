@@ -6,6 +6,7 @@ import shlex
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
 from datetime import timedelta
 from typing import TypeVar
 
@@ -26,6 +27,7 @@ log = logging.Logger("gipl", logging.INFO)
 progress_log = logging.Logger("gipl.progress", logging.INFO)  # what a run is doing just now, for its status
 for _logger in (log, progress_log):
     _logger.addHandler(logging.NullHandler())
+_is_quiet = ContextVar("is_quiet", default=False)
 
 
 def _escaped(text: str) -> str:
@@ -35,8 +37,19 @@ def _escaped(text: str) -> str:
 
 def say(text: str, style: str | None = None) -> None:
     text = _escaped(text)
-    console.print(text, style=style, soft_wrap=True)
+    if not _is_quiet.get():
+        console.print(text, style=style, soft_wrap=True)
     log.info(text)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """What is said meanwhile goes only to the log. A bar that is showing goes on."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def counted(number: int, noun: str) -> str:
@@ -61,7 +74,8 @@ def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]],
     for row in rows:
         table.add_row(*row)
         log.info(", ".join(f"{name} {cell}".strip() for name, cell in zip(header, row, strict=True)))
-    console.print(table, crop=False)
+    if not _is_quiet.get():
+        console.print(table, crop=False)
 
 
 @contextmanager
@@ -73,6 +87,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
     bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), console=console, transient=True)
     task = bar.add_task(title, total=total, completed=done)
     is_live = console.is_terminal and console.file.isatty()  # a notebook takes colours, but cannot move its cursor
+    is_live &= not _is_quiet.get()
 
     def advance() -> None:
         nonlocal done, last_line, last_note

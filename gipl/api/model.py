@@ -21,9 +21,9 @@ from gipl.hub.weights import Pretrained, fetch
 
 if TYPE_CHECKING:
     from gipl.detectors.base import Detector
+    from gipl.inference.detect import Refine
     from gipl.inference.runner import Runner
     from gipl.nn.hardware import Hardware
-    from gipl.refine.refiner import Refiner
 
 ImageLike = str | os.PathLike[str] | PIL.Image.Image | np.ndarray
 
@@ -43,9 +43,10 @@ class Detections:
 class Model:
     """A finished run's detector, with the run's second stage, tiling, NMS and default score threshold."""
 
-    def __init__(self, runner: "Runner", output: Output, refiner: "Refiner | None" = None) -> None:
+    def __init__(self, runner: "Runner", output: Output, refiner: "Refine | None" = None) -> None:
         self._runner, self._output, self._refiner = runner, output, refiner
         self.classes: tuple[str, ...] = runner.detector.spec.classes
+        self.category_ids = output.category_ids  # the dataset's own, for each class
         self.min_score: float = output.min_score
 
     def __repr__(self) -> str:
@@ -74,10 +75,10 @@ class Model:
         if min_score is not None and not 0 <= min_score <= 1:
             raise UserError(f"min_score={min_score} is not a number from 0 to 1. Give one, or None for the run's own.")
         if not isinstance(images, Iterable) or isinstance(images, str | bytes | np.ndarray):
-            return self._predict([_picture(images)], min_score)[0]
+            return self._predict([picture_of(images)], min_score)[0]
         from gipl.nn.batches import chunks
 
-        batches = chunks(map(_picture, images), self._runner.batch_size)
+        batches = chunks(map(picture_of, images), self._runner.batch_size)
         return [found for pictures in batches for found in self._predict(pictures, min_score)]
 
     def _predict(self, pictures: Sequence[PIL.Image.Image], min_score: float | None) -> list[Detections]:
@@ -106,14 +107,25 @@ class Model:
             0
         ]
 
-    def rank(self, images: Images, max_detections: int, title: str | None = None) -> Images:
+    def rank(
+        self,
+        images: Images,
+        max_detections: int,
+        title: str | None = None,
+        load: Callable[[Image], PIL.Image.Image] | None = None,
+    ) -> Images:
         """Each image's best boxes, whatever their scores, as AP needs them."""
         from gipl.inference.detect import detect
 
-        return detect(self._runner, images, self._output.nms, max_detections, title, refiners=[self._refiner])[0]
+        return detect(self._runner, images, self._output.nms, max_detections, title, None, load, [self._refiner])[0]
 
 
-def _picture(given: object) -> PIL.Image.Image:
+def check_device(device: str) -> None:
+    if device not in get_args(Device):
+        raise UserError(f"There is no device {device}. Choose from {', '.join(get_args(Device))}.")
+
+
+def picture_of(given: object) -> PIL.Image.Image:
     if isinstance(given, PIL.Image.Image | np.ndarray):
         return as_rgb(given)
     if not isinstance(given, str | os.PathLike):
@@ -140,8 +152,7 @@ def load(
     """
     run = Path(folder).expanduser()
     card, output = read_run_card(run, [allow] if isinstance(allow, str) else allow)
-    if device not in get_args(Device):
-        raise UserError(f"There is no device {device}. Choose from {', '.join(get_args(Device))}.")
+    check_device(device)
     with isolated([config_dir] if config_dir else []):
         try:
             base = fetch(

@@ -12,7 +12,7 @@ from gipl.api.isolation import isolated
 from gipl.api.model import load
 from gipl.config.compose import compose
 from gipl.config.schema import Config
-from gipl.data.dataset import dataset_name, dataset_root, read_dataset
+from gipl.data.dataset import completeness_setting, dataset_name, dataset_root, read_dataset
 from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.leaks import rest_apart, split_by_training
 from gipl.data.pairing import pair_classes, renamed
@@ -36,7 +36,7 @@ READ = {
     "dataset",
     "eval.split",
     "eval.max_detections",
-    *(f"dataset.{key}" for key in (*FOR_READING, "version", "holdout_seed")),
+    *(f"dataset.{key}" for key in (*FOR_READING, "version", "holdout_seed", "complete")),
 }
 
 
@@ -54,7 +54,7 @@ def eval(
     classes, min_score = card.model.classes, output.min_score
     with isolated([Path()]):
         config = _config(run, overrides, out, config_dir)
-        dataset = read_dataset(config.dataset, dataset_root(config), None)
+        dataset = read_dataset(config.dataset, dataset_root(config), None, complete=completeness_setting(config))
         raise_faults(dataset.faults)
         partners = pair_classes(dataset.classes, classes, pairs)
         split, fingerprints = _split(dataset, config.eval.split), Fingerprints()
@@ -64,6 +64,9 @@ def eval(
         left_out = [f"Left out, since the model was trained on them: {counted(len(seen.images), 'image')}."] * bool(
             seen.images
         )
+        if split == "train" and any(image.review == "untouched" for image in unseen.images):
+            unseen = replace(unseen, images=tuple(image for image in unseen.images if image.review != "untouched"))
+            left_out.append("Left out: the images whose boxes gipl wrote, and nobody has touched.")
         if split == "train" and unseen.images:
             unseen, near = rest_apart(unseen, seen, fingerprints)
             left_out += near
@@ -134,7 +137,8 @@ def _split(dataset: Dataset, wanted: str) -> str:
     """`auto` is the first of test, val and train that has labels."""
     names = {"auto": ("test", "val", "train"), "rest": ("train",), "support": ()}.get(wanted, (wanted,))
     for name in names:
-        if name in dataset.splits and dataset.splits[name].labelled:
+        images = dataset.splits[name].images if name in dataset.splits else ()
+        if any(box.source == "given" for image in images for box in image.objects):
             return name
     raise UserError(f"eval.split={wanted} has no labelled images to score in {dataset.root}. Choose other images.")
 

@@ -1,55 +1,125 @@
-"""`gipl predict`: a finished run's model on new images."""
+"""`gipl predict`: a finished run's model on new images or, given only the names of classes, the pretrained one."""
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from gipl.api.class_names import checked_classes, from_classes
 from gipl.api.isolation import isolated
 from gipl.api.model import load
 from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.image_folders import list_images
-from gipl.data.prediction_folder import BOXES, PICTURES
+from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, ORIGINALS, PICTURES, TO_CORRECT
+from gipl.data.records import Images
 from gipl.errors import UserError, listing
-from gipl.hub.card import read_run_card
+from gipl.evaluation.to_correct import in_order_of_gain
+from gipl.files import read_json
+from gipl.hub.card import MODEL, read_run_card
+from gipl.store.label_folder import LabelFolder
 from gipl.store.predictions import check_replaceable, write_predictions
-from gipl.terminal import counted, say, show_table
+from gipl.terminal import command, counted, say, show_table
+
+NAMED = 5  # of the images to correct next
 
 
 def predict(
-    run: Path,
-    inputs: Sequence[Path],
+    paths: Sequence[Path],
+    names: str | None,
     out: Path,
+    form: str,
     min_score: float | None,
     weights: str | None,
     refine_weights: Sequence[str],
     allow: Sequence[str],
     config_dir: Path | None,
 ) -> None:
-    _, output = read_run_card(run, allow)  # loading takes seconds, so every quick check comes first
-    check_replaceable(out, inputs)
-    listed, faults, notes = list_images(inputs, skip=out / PICTURES)
-    fingerprints = Fingerprints()
-    faults += fingerprints.faults(listed).values()
-    if not (readable := fingerprints.of(listed)):
-        raise UserError(f"No image can be read:{listing(faults)}")
-    images = tuple(replace(image, id=n) for n, image in enumerate((i for i in listed if i.path in readable), start=1))
-    for note in (*notes, *reading_notes(readable)):
-        say(note, "yellow")
+    # Loading takes seconds, so every quick check comes first.
+    run, inputs = _run_and_inputs(paths, names, bool(refine_weights or allow or config_dir))
+    classes = read_run_card(run, allow)[0].model.classes if run else checked_classes(names or "")
+    check_replaceable(out, inputs, form)
+    images, faults = _readable_images(inputs, out)
+    labels = LabelFolder(out, form, images, classes)
     out.mkdir(parents=True, exist_ok=True)
     with isolated([Path()]):
-        model = load(run, weights=weights, refine_weights=refine_weights, allow=allow, config_dir=config_dir)
+        if run:
+            model = load(run, weights=weights, refine_weights=refine_weights, allow=allow, config_dir=config_dir)
+        else:
+            model = from_classes(classes, [image.path for image in images if min_score is None], weights=weights)
         model.hardware.announce()
-        classes, min_score = model.classes, model.min_score if min_score is None else min_score
+        min_score = model.min_score if min_score is None else min_score
         found = model.label(images, min_score, "Predicting")
-    write_predictions(out, found, classes, dict(enumerate(output.category_ids)))
+    to_correct = _to_correct(found, classes, labels, run)
+    write_predictions(labels, found, classes, dict(enumerate(model.category_ids)), to_correct)
 
     counts = Counter(box.label for image in found for box in image.boxes)
     rows = [[name, str(counts[label])] for label, name in enumerate(classes)]
     show_table(
         f"Found in {counted(len(found), 'image')}, at a score of {min_score:g} or more", ["class", "boxes"], rows
     )
-    say(f"Boxes: {out / BOXES}\nPictures: {out / PICTURES}\nFor more boxes or fewer, set --min-score.")
+    say(f"Pictures: {out / PICTURES}\nCounts: {out / COUNTS}\nBoxes: {out / BOXES}")
+    say("For more boxes or fewer, set --min-score.")
+    _show_next(labels, to_correct)
     if faults:
         skipped = listing(faults, limit=len(faults))
         raise UserError(f"Skipped {counted(len(faults), 'image')} that cannot be read. The others are done.{skipped}")
+
+
+def _run_and_inputs(paths: Sequence[Path], names: str | None, has_flags: bool) -> tuple[Path | None, Sequence[Path]]:
+    if names is None:
+        if len(paths) < 2:
+            raise UserError("Give a run folder and then the images or, without a run, --classes NAME,NAME.")
+        return paths[0], paths[1:]
+    if (paths[0] / MODEL).is_dir() and (paths[0] / BOXES).is_file():
+        raise UserError(f"{paths[0]} is a run, which has its own classes. Remove it, or remove --classes.")
+    if has_flags:
+        raise UserError(
+            "--refine-weights, --allow and --config-dir are for a run, and --classes has none. Remove them."
+        )
+    return None, paths
+
+
+def _readable_images(inputs: Sequence[Path], out: Path) -> tuple[Images, list[UserError]]:
+    listed, faults, notes = list_images(inputs, skip=out / PICTURES)
+    fingerprints = Fingerprints()
+    faults += fingerprints.faults(listed).values()
+    if not (readable := fingerprints.of(listed)):
+        raise UserError(f"No image can be read:{listing(faults)}")
+    for note in (*notes, *reading_notes(readable)):
+        say(note, "yellow")
+    return tuple(replace(one, id=n) for n, one in enumerate((i for i in listed if i.path in readable), start=1)), faults
+
+
+def _to_correct(found: Images, classes: Sequence[str], labels: LabelFolder, run: Path | None) -> Images:
+    """The images that are neither corrected in this folder nor among those that the run has learned from."""
+    corrected, learned, given = labels.corrected(), set(), Counter[str]()
+    with suppress(FileNotFoundError):  # a model can be copied without it
+        support = read_json(run / "support.json") if run else {"images": [], "categories": [], "annotations": []}
+        name_of = {category["id"]: category["name"] for category in support["categories"]}
+        people = [box for box in support["annotations"] if box["source"] == "given"]
+        given.update(name_of[box["category_id"]] for box in people)
+        ids = {box["image_id"] for box in people}
+        learned = {(Path(i["file_name"]).name, i["width"], i["height"]) for i in support["images"] if i["id"] in ids}
+    left = (i for i in found if i.name not in corrected and (i.path.name, i.width, i.height) not in learned)
+    return in_order_of_gain(tuple(left), [given[name] for name in classes])
+
+
+def _show_next(labels: LabelFolder, to_correct: Images) -> None:
+    out, form = labels.out, labels.form
+    if kept := len(labels.corrected()):
+        say(f"Left as they are, since somebody has made or changed them: {counted(kept, 'label file')}.")
+    if not to_correct:
+        return
+    say(f"\nTo improve it, correct every box in a few images. These teach the most ({out / TO_CORRECT} ranks all):")
+    say("\n".join(f"  {image.name}" for image in to_correct[:NAMED]))
+    folder = out / ORIGINALS if (out / ORIGINALS).is_dir() else out
+    where = {
+        "coco": f"Import {out / BOXES} into CVAT or Label Studio, "
+        "or add --format voc or labelme. With the corrected file in its place",
+        "yolo": f"In labelImg, open {out / IMAGES}, and save into {out / LABELS}. Then",
+        "voc": f"Open {folder} in labelImg. Then",
+        "labelme": f"Open {folder} in LabelMe or X-AnyLabeling. Then",
+    }
+    say(f"{where[form]}, train:")
+    say("  " + command("gipl", "train", f"dataset={form}", f"dataset.root={out}"), "bold")

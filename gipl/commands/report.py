@@ -18,8 +18,8 @@ from gipl.report.methods import Methods, spelled
 from gipl.report.page import write_page
 from gipl.report.plots import Chart, save_chart
 from gipl.report.published import published_table
-from gipl.report.spreadsheet import write_csv
 from gipl.report.tables import cell_table, class_table, round_table, run_table, text
+from gipl.spreadsheet import write_csv
 from gipl.store.result import PAGE, read_result
 from gipl.terminal import command, counted, say, show_table
 
@@ -57,7 +57,7 @@ def report(output: Path, metric: str, wandb: bool) -> None:
     for png, chart in charts.items():
         save_chart(chart, png)
     for table in (*shown, *details, runs := run_table(study)):
-        write_csv(table, folder / f"{table.name}.csv")
+        write_csv(folder / f"{table.name}.csv", *table.flat())
     write_latex(tables, folder / "report.tex")
     write_page(study, tables, charts, findings, notes, folder / "report.html")
 

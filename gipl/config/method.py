@@ -165,6 +165,14 @@ class GeneratorConfig(Component, Scenes):
         return "folder" if self.name == "folder" else GENERATORS.get(self.target, "plugin")
 
 
+class CompletenessConfig(Frozen):
+    """The defaults only let older files load: a run that judges its images has these in its key."""
+
+    max_missing: NonNegative = 0.35
+    max_missing_one_box: NonNegative = 0.15
+    max_with_objects: Share = 0.2
+
+
 class LoraConfig(Frozen):
     name: Literal["direct", "after_finetune"]
     rank: Annotated[Natural, Field(le=4096), applies("branch=zero_shot trains nothing.")]

@@ -27,6 +27,7 @@ from gipl.config.method import (
     ADAMW,
     AugmentConfig,
     BranchConfig,
+    CompletenessConfig,
     GenerativeConfig,
     GeneratorConfig,
     LoraConfig,
@@ -73,6 +74,7 @@ class DatasetConfig(Frozen):
     ]
     holdout: Annotated[float, Field(ge=0, lt=1)]
     holdout_seed: Annotated[Natural, applies("Nothing is held out until dataset.holdout is set.")]
+    complete: Annotated[Text | None, applies("A draw of K shots says itself which boxes its images have.")] = None
     unlabelled: Annotated[Text | None, POOL]
     max_unlabelled: Annotated[Count, POOL]
     tile: Annotated[int, Field(ge=32, strict=True)] | Literal["auto"] | None
@@ -160,6 +162,7 @@ class SelectConfig(Frozen):
 class EvalConfig(Frozen):
     split: Literal["auto", "test", "val", "rest", "support"]
     max_detections: Count | Literal["auto"]
+    folds: Annotated[Natural, Field(le=10), applies("It applies with shots=all, where no split has a score.")] = 0
     baselines: Annotated[
         tuple[Literal["zero_shot", "finetune"], ...],
         AS_LIST,
@@ -180,6 +183,9 @@ class Config(Frozen):
             "threshold.score, threshold.nms and threshold.match_iou."
         ),
     ]
+    completeness: Annotated[
+        CompletenessConfig, applies("It applies where dataset.complete=auto leaves images for the run to judge.")
+    ] = CompletenessConfig()
     generative: Annotated[GenerativeConfig, applies("Only branch=generative and branch=both generate.")] = (
         GenerativeConfig()
     )

@@ -10,6 +10,7 @@ from pathlib import Path
 from gipl.config.schema import Config, DatasetConfig
 from gipl.data.classes import without_placeholders
 from gipl.data.clean import clean
+from gipl.data.completeness import with_completeness
 from gipl.data.demo import demo_root
 from gipl.data.download.manifest import downloadable
 from gipl.data.finder import Finder
@@ -18,6 +19,7 @@ from gipl.data.formats import carpk, coco, cvat, dior, dota, labelme, voc, yolo
 from gipl.data.formats.guess import ARCHIVES, guess_format, in_another_format, unpack_first, unread_format
 from gipl.data.formats.source import Part, Source
 from gipl.data.holdout import hold_out
+from gipl.data.model_labels import with_model_labels
 from gipl.data.records import Dataset, squashed
 from gipl.data.splits import SPLITS
 from gipl.data.tree import Tree
@@ -109,10 +111,22 @@ def _expected(dataset: DatasetConfig) -> str:
     )
 
 
+def completeness_setting(config: Config) -> str | None:
+    """The few-shot protocols say themselves which boxes an image has."""
+    return config.dataset.complete if config.shots == "all" else None
+
+
 def read_dataset(
-    dataset: DatasetConfig, root: Path, shots: str | None, fingerprints: Fingerprints | None = None
+    dataset: DatasetConfig,
+    root: Path,
+    shots: str | None,
+    fingerprints: Fingerprints | None = None,
+    complete: str | None = None,
 ) -> Dataset:
-    """Files that are missing or broken end up in its `faults`. `shots` is a pattern for the K_shot files to read."""
+    """Files that are missing or broken end up in its `faults`. `shots` is a pattern for the K_shot files to read.
+
+    `complete` is what `completeness_setting` gives.
+    """
     gc.disable()  # its passes over a million new records, none of them garbage, would take most of the time
     try:
         source = _source(dataset, root, shots)
@@ -132,8 +146,11 @@ def read_dataset(
     ]
     faults = tuple({str(fault): fault for fault in source.faults}.values())
     found = replace(found, splits=splits, notes=(*source.notes, *repairs), faults=faults)
-    if dataset.holdout and not faults:
-        return hold_out(found, dataset.holdout, dataset.holdout_seed, fingerprints or Fingerprints())
+    if faults:
+        return found
+    found = with_completeness(with_model_labels(found, dataset.format), complete)
+    if dataset.holdout:
+        return hold_out(found, dataset.holdout, dataset.holdout_seed, fingerprints or Fingerprints(), bool(complete))
     return found
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import unquote
 
 from gipl.data.images import COMMON_SUFFIXES, SUFFIXES
-from gipl.data.prediction_folder import BOXES, ORIGINALS
+from gipl.data.prediction_folder import BOXES, IMAGES, ORIGINALS
 from gipl.data.splits import IMAGE_WORDS, split_word, words_in
 from gipl.data.tree import Tree, shared_start
 from gipl.errors import UserError
@@ -72,7 +72,7 @@ class Finder:
     def find(self, written: str, source: Path, split: str | None) -> Path:
         """The image that the file `source` of `split` calls `written`, which may be a path on another machine."""
         if source.name == BOXES:  # `gipl predict` writes exact paths
-            for exact in (source.parent / ORIGINALS / written, source.parent / written):
+            for exact in (source.parent / folder / written for folder in (ORIGINALS, IMAGES, "")):
                 if _exists(exact):
                     return exact
         *folders, name = written.strip().replace("\\", "/").split("/")

@@ -14,7 +14,22 @@ from gipl.errors import UserError, first_few, raise_faults
 from gipl.terminal import counted
 
 # Labels and other files that nobody would expect to be read as an image.
-SIDECARS = (".txt", ".xml", ".json", ".yaml", ".yml", ".csv", ".md", ".db", ".ini", ".xmp", ".aae", ".tfw", ".prj")
+SIDECARS = (
+    ".txt",
+    ".xml",
+    ".json",
+    ".yaml",
+    ".yml",
+    ".csv",
+    ".md",
+    ".db",
+    ".ini",
+    ".xmp",
+    ".aae",
+    ".tfw",
+    ".prj",
+    ".gipl",
+)
 
 
 class ImageList(NamedTuple):

@@ -18,6 +18,8 @@ def draw_pool(
     """A seeded draw of the pool, and notes on it. No image of the support set or the score is in it."""
     wanted, limit = config.dataset.unlabelled, config.dataset.max_unlabelled
     pool = draw_apart(offered, limit, config.seed, "pool", support, scored, fingerprints)
+    if not pool and any(image.complete is None and not image.objects for image in support.images):
+        return (), []  # those that turn out not to be background make the pool
     if not pool:
         raise UserError(
             f"dataset.unlabelled={wanted} has no image besides those that are trained or scored on, and their "
@@ -48,4 +50,6 @@ def pool_on_offer(config: Config, dataset: Dataset, support: Split) -> tuple[Ima
         )
     # They are exported in one file with the support images, whose ids may come from another.
     last = max((int(image.id) for image in support.images if str(image.id).isdecimal()), default=0)
-    return tuple(replace(image, id=last + number, boxes=()) for number, image in enumerate(images, start=1)), notes
+    return tuple(
+        replace(image, id=last + number, boxes=(), complete=False) for number, image in enumerate(images, start=1)
+    ), notes

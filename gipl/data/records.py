@@ -11,7 +11,10 @@ from gipl.errors import UserError
 
 Id = int | str
 Corners = tuple[float, float, float, float]
-Origin = Literal["given", "pseudo", "generated"]
+Origin = Literal["given", "pseudo", "generated", "model"]  # the last is for what `gipl predict` wrote into a dataset
+# What is known of an image's labels. "saved" is a label file that says nothing more. "untouched" and "corrected" are
+# for the boxes of `gipl predict`, "listed" for `dataset.complete=FILE`, and "judged" for a run's own finding.
+Review = Literal["unlabelled", "saved", "verified", "untouched", "corrected", "listed", "judged"]
 
 
 def tidy(name: str) -> str:
@@ -42,6 +45,8 @@ class Image:
     width: int  # 0 until cleaning, where the label file does not say
     height: int
     boxes: tuple[Box, ...] = ()
+    complete: bool | None = False  # whether every object in it has a box. None is left for the run to judge
+    review: Review = field(default="unlabelled", compare=False)
 
     @property
     def objects(self) -> tuple[Box, ...]:
@@ -75,7 +80,7 @@ def confident(images: Images, min_score: float) -> Images:
 
 def one_box_each(images: Images) -> bool:
     """Whether no image has two given boxes of one class."""
-    labels = ([box.label for box in image.objects if box.source == "given"] for image in images)
+    labels = ([box.label for box in image.objects if box.source in ("given", "model")] for image in images)
     return all(len(set(own)) == len(own) for own in labels)
 
 

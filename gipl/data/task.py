@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from gipl.config.schema import Config
-from gipl.data.dataset import dataset_name, dataset_root, dota_version, read_dataset
+from gipl.data.completeness import can_be_judged
+from gipl.data.dataset import completeness_setting, dataset_name, dataset_root, dota_version, read_dataset
 from gipl.data.fingerprints import Fingerprints, reading_notes
 from gipl.data.hidden import Hidden, hidden_boxes
-from gipl.data.leaks import check_apart, rest_apart, shared_with_train
+from gipl.data.leaks import check_apart, draw_apart, rest_apart, shared_with_train
 from gipl.data.pool import draw_pool, pool_on_offer
-from gipl.data.records import Dataset, Image, Images, Split
+from gipl.data.records import Dataset, Image, Images, Split, one_box_each
 from gipl.data.scale import choose_tiling
 from gipl.data.selection import draw_selection
 from gipl.data.shots import draw_shots, rng_for
@@ -28,6 +29,11 @@ from gipl.terminal import counted
 
 MIN_CAP = 300
 THRESHOLD_IMAGES = 12
+MAX_EMPTY = 60  # of the images without a box, a run judges this many
+PARTIAL_HOLD_OUT = (
+    "There is no score, since the held-out images seem to be only partly labelled, and a model that found the other "
+    "objects would score lower for it. If they are complete, add dataset.complete=all."
+)
 FOR_READING = ("name", "format", "root", "holdout", *SPLITS, *(f"{split}_images" for split in SPLITS))
 
 
@@ -51,6 +57,7 @@ class Task:
     near_duplicates: dict[str, int]  # for each held-out split, how many of its images have one in train
     sources: dict[str, str]  # a digest of all that the support set, and the pool, are drawn from
     notes: tuple[str, ...]  # what the user should know about this data
+    train: Images = field(default=(), compare=False)  # all of them, where `dataset.complete` applies
     # Under `init_from`: how many of the last classes only the earlier model has, and its classes without a given box.
     inherited: int = 0
     unlabelled_classes: tuple[int, ...] = ()
@@ -58,6 +65,16 @@ class Task:
     @property
     def dataset_classes(self) -> tuple[str, ...]:
         return self.classes[: len(self.classes) - self.inherited]
+
+    @property
+    def is_undecided(self) -> bool:
+        """Whether the run is to judge if some of the support images are complete."""
+        return any(image.complete is None for image in self.support.images)
+
+    @property
+    def wants_estimate(self) -> bool:
+        """Whether it has no score, but images that may be complete, and so could be cross-validated."""
+        return not self.scored.labelled and any(image.complete is not False for image in self.support.images)
 
     @property
     def labelled_in_rounds(self) -> Images:
@@ -113,6 +130,11 @@ class Task:
         made = {path: [one.pixels] for path, one in self.fingerprints.of(images).items() if one.is_converted}
         return digest([[self.digests[i.path], i.width, _box_content(i), *made.get(i.path, ())] for i in images])
 
+    @property
+    def support_content(self) -> str:
+        content, states = self.content(self.support.images), [image.complete for image in self.support.images]
+        return content if set(states) <= {False} else digest([content, states])
+
 
 class Tasks:
     """Loads the tasks of one command. It reads each dataset once, and makes each draw once."""
@@ -144,9 +166,12 @@ class Tasks:
             *(getattr(settings, name) for name in FOR_READING),
             dota_version(settings),
             settings.holdout and settings.holdout_seed,
+            complete := completeness_setting(config),
         )
         if (key, shots) not in self._datasets:
-            dataset = self._datasets[key, shots] = read_dataset(settings, root, shots, self.fingerprints(config))
+            dataset = self._datasets[key, shots] = read_dataset(
+                settings, root, shots, self.fingerprints(config), complete
+            )
             if dataset.splits.keys() <= set(SPLITS):  # no K_shot file was found, so a run need not read it again
                 self._datasets.setdefault((key, None), dataset)
         return self._datasets[key, shots]
@@ -162,6 +187,11 @@ class Tasks:
             self._shared[id(dataset)] = shared_with_train(dataset, fingerprints)
         shared, shared_notes = self._shared[id(dataset)]
         offered, pool, selection, drawn = Images(), Images(), Images(), list[str]()
+        if support and config.shots == "all":
+            support = _with_undecided(support, dataset.splits["train"], scored, config, fingerprints)
+            is_in_doubt = scored_name == "val" and any(image.complete is None for image in scored.images)
+            if is_in_doubt and not can_be_judged(support.images) and one_box_each((*support.images, *scored.images)):
+                scored, drawn = without_labels(scored), [PARTIAL_HOLD_OUT]
         if support and scored_name == "rest":
             scored, drawn = rest_apart(scored, support, fingerprints)
         if support and _has_pool(config):
@@ -195,6 +225,7 @@ class Tasks:
                 **({"pool": _version(offered)} if offered else {}),
             },
             notes=(),
+            train=dataset.splits["train"].images if config.trains and completeness_setting(config) else (),
         )
         fingerprints.check((*task.images, *task.threshold_images))
         if scored_name not in ("support", "train"):
@@ -210,8 +241,21 @@ class Tasks:
         return self._sources[key]
 
 
+def without_labels(split: Split) -> Split:
+    return replace(split, images=tuple(replace(image, boxes=()) for image in split.images))
+
+
 def _has_pool(config: Config) -> bool:
     return config.has_rounds and bool(config.dataset.unlabelled)
+
+
+def _with_undecided(support: Split, train: Split, scored: Split, config: Config, fingerprints: Fingerprints) -> Split:
+    """The support set with some of the empty images that may be background, if the run can judge those."""
+    empty = [image for image in train.images if image.complete is None and not image.boxes]
+    if not can_be_judged(support.images):
+        return replace(support, images=tuple(replace(image, complete=bool(image.complete)) for image in support.images))
+    drawn = draw_apart(empty, MAX_EMPTY, config.seed, "empty", support, scored, fingerprints) if empty else ()
+    return replace(support, images=(*support.images, *drawn))
 
 
 def _selects(config: Config) -> bool:
@@ -223,7 +267,8 @@ def _threshold_images(dataset: Dataset, support: Split, scored_name: str) -> Ima
     held_out = {"test", {"rest": "train", "train": "test"}.get(scored_name, scored_name)}  # "train" has no score
     taken = {image.path for image in support.images}
     splits = (dataset.splits[name] for name in ("train", "val") if name in dataset.splits.keys() - held_out)
-    offered = [image for split in splits for image in split.images if image.path not in taken] or support.images
+    offered = [image for split in splits for image in split.images if image.path not in taken]
+    offered = offered or [image for image in support.images if image.objects]
     return tuple(heapq.nsmallest(THRESHOLD_IMAGES, offered, lambda image: rng_for(0, "threshold", image).random()))
 
 
@@ -252,7 +297,7 @@ def _support(dataset: Dataset, config: Config) -> Split:
     if not split.labelled:
         raise UserError(f"{split.file} has no box to train on. Label a few objects, or use branch=zero_shot.")
     if config.shots == "all" or config.shot == "file":
-        return replace(split, images=tuple(image for image in split.images if image.objects))
+        return replace(split, images=tuple(image for image in split.images if image.objects or image.complete))
     return replace(
         split, images=draw_shots(split.images, dataset.classes, config.shots, config.seed, config.shot == "image")
     )
@@ -271,9 +316,9 @@ def _scored(dataset: Dataset, support: Split | None, name: str) -> tuple[str, Sp
             name = max(held_out, key=lambda name: options[name].labelled)
             return name, options[name]
         if train and train.images:
-            return "train", replace(train, images=tuple(replace(image, boxes=()) for image in train.images))
+            return "train", without_labels(train)
         if support:
-            return "support", replace(support, images=tuple(replace(image, boxes=()) for image in support.images))
+            return "support", without_labels(support)
         raise UserError(f"The label files in {dataset.root} list no images. List them there.")
     if name not in options:
         raise UserError(
@@ -293,8 +338,6 @@ def _notes(task: Task, dataset: Dataset, config: Config) -> Iterator[str]:
         yield "The demo's data is synthetic, drawn from a seed. Its scores say nothing about real images."
     if not task.scored.labelled:
         yield f"There are no held-out labels, so there is no score, only predictions on the {task.scored_name} images."
-        if task.scored_name == "train" and config.trains:
-            yield "To score on a fifth of the labelled images instead of learning from them, add dataset.holdout=0.2."
     elif task.scored_name == "support":
         yield "The scores are on the support images, which the model trains on. They say nothing about new images."
     elif task.scored_name == "val" and config.eval.split == "auto":
@@ -314,10 +357,7 @@ def _notes(task: Task, dataset: Dataset, config: Config) -> Iterator[str]:
     wanted = 1 if config.shots == "all" or config.shot == "file" else config.shots
     if short := [f"{name} ({counts[label]})" for label, name in enumerate(task.classes) if counts[label] < wanted]:
         yield f"Too few labelled train images, so these classes use what there is: {', '.join(short)}."
-    if config.shots == "all":
-        if empty := len(dataset.splits["train"].images) - len(task.support.images):
-            yield f"Left out of training for having no boxes: {counted(empty, 'image')}."
-    elif config.shot == "instance":
+    if config.shots != "all" and config.shot == "instance":
         labelled = {image.id: len(image.objects) for image in dataset.splits["train"].images}
         if left_out := sum(labelled[image.id] - len(image.objects) for image in task.support.images):
             yield f"This draw leaves out {counted(left_out, 'labelled box')} of its images. shot=image keeps them."

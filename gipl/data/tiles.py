@@ -71,7 +71,7 @@ def cut(image: Image, tiling: Tiling | None, folder: Path) -> list[Tile]:
             for at in np.flatnonzero(shares)
         )
         path, size = folder / "{}_{}_{}_{}.png".format(*window), (window[2] - window[0], window[3] - window[1])
-        tiles.append(Tile(window, Image(image.id, image.name, path, *size, boxes)))
+        tiles.append(Tile(window, replace(image, path=path, width=size[0], height=size[1], boxes=boxes)))
 
     for window in grid:
         add(window)

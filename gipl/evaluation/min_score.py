@@ -1,4 +1,4 @@
-"""The score below which `gipl predict` drops a box, for a detector without a second stage. It takes no labels."""
+"""The score below which `gipl predict` drops a box, for a detector without a second stage."""
 
 import numpy as np
 
@@ -9,8 +9,16 @@ QUANTILE = 0.75  # high, so that it holds where many images show no object
 WITHOUT_IMAGES = 0.1
 
 
-def choose_min_score(found: Images, trained_on: bool) -> float:
-    """A share of what a clear object scores. Detectors, and their stages, put that anywhere from 0.01 to 1."""
-    if not (best := [max((box.score or 0 for box in image.boxes), default=0) for image in found]):
+def choose_min_score(found: Images, trained_on: bool, in_background: Images = ()) -> float:
+    """A share of what a clear object scores. Detectors, and their stages, put that anywhere from 0.01 to 1.
+
+    It is raised if need be, so that nine in ten of the images that are known to be empty get no box. `in_background`
+    is what the detector finds in those.
+    """
+    best, false = (
+        [max((box.score or 0 for box in image.boxes), default=0) for image in own] for own in (found, in_background)
+    )
+    if not best:
         return WITHOUT_IMAGES
-    return float(f"{(SHARE_IF_TRAINED_ON if trained_on else SHARE) * np.quantile(best, QUANTILE):.3g}")
+    share = (SHARE_IF_TRAINED_ON if trained_on else SHARE) * np.quantile(best, QUANTILE)
+    return float(f"{max(share, 1.01 * np.quantile(false or [0], 0.9)):.3g}")

@@ -15,6 +15,6 @@ def save_worst(path: Path, worst: Sequence[Outcome], min_score: float) -> None:
     for one in worst:
         kinds = enumerate((one.true, one.false, one.unfound))
         images.append(replace(one.image, boxes=tuple(replace(box, label=at) for at, own in kinds for box in own)))
-        captions.append(f"{one.image.name}\n{len(one.true)} true, {len(one.false)} false, {len(one.unfound)} missed")
+        captions.append(f"{one.image.name}: {len(one.true)} true, {len(one.false)} false, {len(one.unfound)} missed")
     title = f"The images with the most mistakes, at a score of {min_score:g} or more"
     save_sheet(path, tuple(images), list(COLOURS), title, False, captions, list(COLOURS.values()).__getitem__)

@@ -5,6 +5,7 @@ import time
 import torch
 
 from gipl.execution.exports import export_curves, export_generated, export_rounds
+from gipl.execution.judging import judged
 from gipl.execution.record import write_result
 from gipl.execution.scoring import Scorer
 from gipl.execution.stages import StageContext, complete
@@ -24,6 +25,8 @@ def compute(plan: Plan, context: StageContext, start: float, processes: ProcessG
     if on_cuda := hardware.device == "cuda":
         torch.cuda.reset_peak_memory_stats()  # of any earlier run in this process
     with hardware.in_use():
+        if judgement := plan.experiment.judgement:
+            plan, context = judged(plan, judgement, context, processes)
         records, rounds = [], []
         for stage in plan.stages:
             records.append(complete(stage, context, processes, watch if stage in plan.chain else unwatched))

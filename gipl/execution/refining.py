@@ -44,8 +44,9 @@ def saved_refiner(stage: Refinement, context: StageContext, runner: Runner, mode
 def training_images(stage: Refinement, support: Images, pool: Images) -> Images:
     """The labelled images, and then tiles without a given box and the pool, up to `max_images`."""
     limit, seed = stage.settings.max_images, stage.parent.setup.seed
-    labelled = spread_over_classes(support, limit, seed)
-    others = (*(image for image in support if not image.objects), *pool)
+    others = (*sorted((image for image in support if not image.objects), key=lambda image: not image.complete), *pool)
+    room = min(limit // 3, sum(bool(image.complete) for image in others))  # for background, however many have a box
+    labelled = spread_over_classes(support, limit - room, seed)
     return *labelled, *others[: max(0, limit - len(labelled))]
 
 

@@ -12,12 +12,14 @@ from gipl.data.export import coco_results, ids_for_all
 from gipl.data.pairing import renamed
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images, confident
+from gipl.data.task import MAX_EMPTY
 from gipl.errors import UserError
 from gipl.evaluation.analysis import analyse
 from gipl.evaluation.dota_scores import write_task2
 from gipl.evaluation.min_score import choose_min_score
 from gipl.evaluation.picture import save_worst
 from gipl.evaluation.scores import capped, scores_of
+from gipl.execution.cross_validation import cross_validate
 from gipl.execution.refining import complete_refinement, saved_refiner
 from gipl.execution.stages import StageContext
 from gipl.experiment import UNREFINED
@@ -79,6 +81,9 @@ class Scorer:
                 for name, stage in plan.baselines.items()
             },
             "refine": record,
+            "cross_validation": cross_validate(plan, self.context, self.processes, runner, refiner)
+            if plan.folds
+            else None,
             "min_score": output.min_score,
             "device": runner.hardware.device,
             "precision": runner.hardware.precision,
@@ -105,7 +110,9 @@ class Scorer:
     def _min_score(self, runner: Runner) -> float:
         plan, images = self.plan, self.plan.task.threshold_images
         [found] = detect(runner, images, plan.nms, 1, "Choosing the threshold" if images else None)
-        return choose_min_score(found, trained_on=any(image in plan.task.support.images for image in images))
+        empty = tuple(image for image in plan.task.support.images if image.complete and not image.boxes)
+        [false] = detect(runner, empty[:MAX_EMPTY], plan.nms, 1)
+        return choose_min_score(found, any(image in plan.task.support.images for image in images), false)
 
     def _save_model(self, runner: Runner, output: Output) -> None:
         plan, refiner = self.plan, None

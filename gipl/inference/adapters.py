@@ -31,6 +31,8 @@ def add_adapters(detector: Detector, adapters: Adapters) -> None:
     # peft gets a pattern, since it reads a list as name endings, which other layers' names may share.
     pattern = "|".join(map(re.escape, targets))
     inject_adapter_in_model(LoraConfig(r=adapters.rank, lora_alpha=adapters.alpha, target_modules=pattern), detector)
+    for name in targets:  # or peft would copy each input to float32, only for autocast to copy it back
+        vars(detector.get_submodule(name))["cast_input_dtype_enabled"] = False
     detector.adapters = adapters
     detector.changed.update(name for name, group, _ in detector.weights() if group == "adapters")
 

@@ -53,7 +53,7 @@ def pseudo_label(
 ) -> PseudoLabel:
     images = inputs.labelled_images + inputs.pool_images
     # The default method's single round needs all the steps of a fine-tune if the labels are fuller than one box each.
-    is_full = rounds == "auto" and not labeller.is_algorithm_1 and not inputs.one_box_each
+    is_full = rounds == "auto" and not labeller.is_algorithm_1 and (inputs.has_complete or not inputs.one_box_each)
     recipe = (recipes.full if is_full else recipes.one_round)(parent.setup, images)
     if rounds == "auto":
         rounds = 3 if labeller.is_algorithm_1 else 1

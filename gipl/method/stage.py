@@ -31,6 +31,7 @@ class Setup(Frozen):
     seed: int
     compute: Compute
     start: str | None = None  # a digest of the earlier run's model, under `init_from`
+    judged_by: str | None = None  # the key of the judgement that says which of the support images are complete
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,8 @@ class Inputs:
     nms: float
     max_detections: int
     refine_weights: tuple[str, ...] = ()
+    has_complete: bool = False  # whether a support image is known to be complete
+    is_undecided: bool = False  # whether the run is to judge that of some
     unlabelled_classes: tuple[int, ...] = ()  # those of the earlier run's model that have no given box
 
 

@@ -8,7 +8,7 @@ from gipl.pages.analysis_view import analysis_view
 from gipl.pages.render import embedded, render
 from gipl.store.result import PAGE, Result, read_analysis
 from gipl.store.run_folder import PREVIEWS
-from gipl.tracking.summary import BASELINES, method_name
+from gipl.tracking.summary import BASELINES, estimate_in_words, method_name
 
 Pictures = dict[Path, str]  # each with its caption
 
@@ -31,12 +31,14 @@ def captioned(pictures: Pictures) -> Iterable[tuple[str, str]]:
 
 def write_run_page(folder: Path, result: Result) -> None:
     analysis, (outcome, training) = read_analysis(folder), previews(folder, result)
+    estimate = result.get("cross_validation") or {}
     render(
         "pages/run_page.html",
         folder / PAGE,
         folder=folder.resolve().name,
         result=result,
         method=method_name(Config.model_validate(result["config"])),
+        estimate=estimate_in_words(estimate) if estimate.get("folds") else None,
         outcome=captioned(outcome),
         training=captioned(training),
         analysis=analysis,

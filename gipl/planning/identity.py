@@ -11,7 +11,7 @@ CHOOSE_TRAIN = {"format", "train", "train_images", "version", "holdout", "holdou
 
 
 def identity_of(plan: Plan) -> Identity:
-    task = plan.task
+    task = (plan := plan.undecided or plan).task
     return Identity(
         dataset=task.name,
         scored=task.scored_content,

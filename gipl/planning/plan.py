@@ -7,6 +7,7 @@ from typing import Literal
 
 from gipl.config.component import Component
 from gipl.config.schema import Config, LoggerConfig
+from gipl.data.completeness import describe_ways, ways
 from gipl.data.continued import continued
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Split, one_box_each
@@ -51,12 +52,19 @@ class Plan:
     resources: Resources
     wandb: LoggerConfig | None
     earlier: EarlierRun | None = None  # under `init_from`
+    folds: int = 0  # of the cross-validation that takes the place of a score
+    undecided: "Plan | None" = None  # once the images have been judged, the plan as it was, which names the folder
     advice: tuple[str, ...] = field(default=(), compare=False)  # on how the detector suits the data
     plain_key: str | None = field(default=None, compare=False)  # the `score_key` of the plain fine-tune on its data
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return *self.task.notes, *self.advice
+        return *self.task.notes, *describe_ways(self.ways), *self.advice
+
+    @property
+    def ways(self) -> dict[str, int]:
+        """How many train images are complete, partial, background and unlabelled, and why."""
+        return ways(self.task.train, self.task.support.images, self.config.dataset.complete) if self.task.train else {}
 
     @property
     def final(self) -> Stage | None:
@@ -83,8 +91,9 @@ class Plan:
 
     @property
     def stored(self) -> list[Stored]:
-        """Those, and the second stage."""
-        return [*self.stages, *filter(None, [self.refinement])]
+        """Those, the judgement of completeness with its own warm-up, and the second stage."""
+        first = [judgement.parent, judgement] if (judgement := self.experiment.judgement) else []
+        return [*first, *self.stages, *filter(None, [self.refinement])]
 
     @property
     def generative(self) -> Generative | None:
@@ -127,12 +136,15 @@ class Plan:
     @cached_property
     def folder(self) -> Path:
         """Readable settings, then a digest of everything that the run's files depend on."""
+        if self.undecided:
+            return self.undecided.folder
         task = self.task
         key = digest(
             [
                 self.own_score_key,
                 {name: stage and stage.key for name, stage in self.baselines.items()},
                 [task.scored_name, _naming(task.support), _naming(task.scored), [[i.id, i.name] for i in task.pool]],
+                *([self.folds] if self.folds else []),
             ]
         )
         return self.config.output / "_".join([*_folder_words(self.config, task), key[:10]])
@@ -155,7 +167,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
     setup = Setup(
         model=model_spec(config, task, earlier),
         weights=weights_key(weights),
-        support=task.content(task.support.images),
+        support=task.support_content,
         adapters=None,
         seed=config.seed,
         compute=train.subset(Compute),
@@ -174,6 +186,8 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         nms=config.detector.nms,
         max_detections=task.max_detections,
         refine_weights=tuple(map(weights_key, refine_weights)),
+        has_complete=any(image.complete for image in task.support.images),
+        is_undecided=task.is_undecided,
         unlabelled_classes=task.unlabelled_classes,
     )
     resources = Resources(train.devices, train.cache_gb)
@@ -193,6 +207,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         resources=resources,
         wandb=config.logger if config.logger.name == "wandb" else None,
         earlier=earlier,
+        folds=config.eval.folds if task.wants_estimate and not config.generates else 0,
     )
 
 

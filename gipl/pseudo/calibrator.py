@@ -49,7 +49,12 @@ class Calibrator:
         }
 
     def probabilities(self, image: Image, found: Proposals) -> Tensor:
-        """The classes compete with each other and with the background. A class that has no given box gets 0."""
+        """The classes compete with each other and with the background.
+
+        A class that has no given box gets 0, and so does everything in a complete image.
+        """
+        if image.complete:
+            return torch.zeros_like(found.logits)
         terms = (getattr(self.settings, name) * feature for name, feature in self.features(image, found).items())
         log_odds = sum(terms, torch.zeros(1))
         return pad(log_odds.masked_fill(~self.known, -torch.inf), (0, 1)).softmax(dim=1)[:, :-1]

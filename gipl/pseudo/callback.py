@@ -50,13 +50,15 @@ class Relabel(BeforeEachEpoch):
         self.given, self.labeller, self.support_images = data.images, labeller, support_images
 
     def label(self, number: int) -> Labels:
+        if all(image.complete for image in self.given):
+            return [image.boxes for image in self.given]
         round_ = Round(number, self.support_images, f"Labelling for round {number}", self.data.state.memory)
         found = list(self.labeller.label(self.given, self.data.predictor, round_))
         name, classes = type(self.labeller).__name__, len(self.data.detector.spec.classes)
         if len(found) != len(self.given):
             raise UserError(f"{name} labelled {len(found)} of {len(self.given)} images. Return a list for each image.")
         return [
-            (*image.boxes, *checked_boxes(boxes, "pseudo", classes, name))
+            (*image.boxes, *checked_boxes(() if image.complete else boxes, "pseudo", classes, name))
             for image, boxes in zip(self.given, found, strict=True)
         ]
 

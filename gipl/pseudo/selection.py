@@ -53,6 +53,6 @@ def trust_full_labels(images: Images, pseudo: Labels) -> Labels:
     """
     if one_box_each(images):
         return pseudo
-    given = Counter(box.label for image in images for box in image.objects)
+    given = Counter(box.label for image in images if not image.complete for box in image.objects)
     found = Counter(box.label for boxes in pseudo for box in boxes if not box.ignore)
     return [tuple(box for box in boxes if given[box.label] <= found[box.label]) for boxes in pseudo]

@@ -41,6 +41,7 @@ class Example:
     labels: Tensor  # N x classes
     given: int
     photo: str  # tiles of one photo have its name in common, and may show the same object
+    is_complete: bool = False
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,10 @@ class Classifier:
         overall = shortfall(log_odds, objects.sum())
         own = torch.stack([shortfall(values, count) for values, count in zip(log_odds.T, objects, strict=True)])
         offsets = overall.lerp(own, objects / (objects + settings.prior_objects).clamp(min=1e-6))
-        return replace(self, offsets=settings.count_weight * len(examples) / (len(examples) + 1) * offsets)
+        # The number of objects in a complete image is known, and no estimate.
+        complete = sum(one.is_complete for one in examples) / len(examples)
+        weight = settings.count_weight + complete * (1 - settings.count_weight)
+        return replace(self, offsets=weight * len(examples) / (len(examples) + 1) * offsets)
 
     def terms(
         self, found: Described, settings: RefinerSettings, responses: Tensor | None = None

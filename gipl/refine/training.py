@@ -42,7 +42,7 @@ def describe_examples(
                 encoder.describer(load_image(image))(boxes),
             )
             labels = torch.cat([one_hot(labels_of(image.objects), labels.shape[1]), labels[:count]])
-            examples.append(Example(described, labels, len(image.objects), image.name))
+            examples.append(Example(described, labels, len(image.objects), image.name, bool(image.complete)))
     return examples, calibrator.logit_shift
 
 

@@ -42,6 +42,11 @@ class Summary:
     standing: Literal["", "best", "close"] = ""  # among the cells that it is compared with
     mark: str = ""  # whether a difference is clear of the seeds' noise; see `noise.LEGEND`
 
+    @property
+    def has_fault(self) -> bool:
+        """Whether a run has failed or is not done. One that had no labels to score on is neither."""
+        return any(gap and not gap.endswith("unscored") for gap in self.gaps.split(", "))
+
     def text(self, plus_minus: str = "±") -> str:
         if self.mean is None:
             return self.gaps

@@ -1,5 +1,6 @@
-"""The output folder of `gipl predict`: the boxes, a picture of each image, and the images, which make it a dataset."""
+"""The output folder of `gipl predict`: the boxes, counts, pictures and the images, which make it a dataset."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -7,50 +8,62 @@ from typing import Any
 
 from gipl.data.export import INFO, CategoryIds, coco_file
 from gipl.data.pictures import save_picture
-from gipl.data.prediction_folder import BOXES, MANIFEST, ORIGINALS, PICTURES
+from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, MANIFEST, ORIGINALS, PICTURES, TO_CORRECT
 from gipl.data.records import Images
 from gipl.errors import UserError
 from gipl.files import digest, hardlink, read_json, write_json
+from gipl.spreadsheet import write_csv
+from gipl.store.label_folder import LabelFolder
 from gipl.terminal import track
 
+FOLDERS, FILES = (PICTURES, ORIGINALS, IMAGES, LABELS), (COUNTS, TO_CORRECT)
 
-def check_replaceable(out: Path, inputs: Sequence[Path]) -> None:
+
+def check_replaceable(out: Path, inputs: Sequence[Path], form: str) -> None:
     """Only an earlier output of this command may be overwritten: not a run's predictions, nor corrected labels."""
     if any(source.resolve().is_relative_to((out / PICTURES).resolve()) for source in inputs):
         raise UserError(f"The pictures would be written among the images in {out / PICTURES}. Choose another --out.")
+    if form == "yolo" and any(source.resolve() == out.resolve() for source in inputs):
+        raise UserError("A YOLO folder has its images in a subfolder, so it cannot be the input. Choose another --out.")
     if (out / BOXES).exists():
         earlier = read_json(out / BOXES)
         if not isinstance(earlier, dict) or earlier != _with_digest(earlier):
             raise UserError(f"{out / BOXES} exists, and is not as gipl predict left it. Choose another --out.")
     ours = {PurePosixPath(name).parts[0] for name in _made_before(out)}
-    for folder in (out / name for name in (PICTURES, ORIGINALS) if name not in ours):
-        if folder.is_dir() and any(folder.iterdir()):
-            raise UserError(f"{folder} holds files that gipl predict did not write. Choose another --out.")
+    wanted = (PICTURES, *FILES, *((IMAGES, LABELS) if form == "yolo" else (ORIGINALS,)))
+    for path in (out / name for name in wanted if name not in ours):
+        if path.is_file() or (path.is_dir() and any(path.iterdir())):
+            what = "is a file" if path.is_file() else "holds files"
+            raise UserError(f"{path} {what} that gipl predict did not write. Choose another --out.")
 
 
-def write_predictions(out: Path, found: Images, classes: Sequence[str], category_ids: CategoryIds) -> None:
-    """Replace the earlier output. Files that the user has added stay, and so do the images that were just read."""
-    place = out.resolve()
+def write_predictions(
+    labels: LabelFolder, found: Images, classes: Sequence[str], category_ids: CategoryIds, to_correct: Images
+) -> None:
+    """Replace the earlier output. What the user has added or corrected stays, and so do the images that were read."""
+    out, place = labels.out, labels.out.resolve()
     sources = {image.name: _location(image.path) for image in found}
     pictures = {f"{PICTURES}/{image.name}.jpg": image for image in found}
-    copies = {
-        f"{ORIGINALS}/{name}": path
-        for name, path in sources.items()
-        if path not in (_location(out / name), place / ORIGINALS / name)
-    }
+    homes = {name: labels.image_path(name, path) for name, path in sources.items()}
+    copies = {homes[name]: path for name, path in sources.items() if path != _location(out / homes[name])}
     before, read = _made_before(out), set(sources.values())
     if taken := [name for name in copies if (name not in before and (out / name).exists()) or place / name in read]:
         raise UserError(f"{out / taken[0]} is in the way of {copies[taken[0]]}. Choose another --out.")
-    made = {*pictures, *copies, *(name for name in before if place / name in read)}
+    made = {*pictures, *copies, *FILES, *labels.files(), *(name for name in before if place / name in read)}
 
     write_json(out / MANIFEST, sorted(made | before))  # first, so that a command that is stopped leaves no orphans
     write_json(out / BOXES, _with_digest(coco_file(found, classes, category_ids)))
-    _remove(out, before - made)
     for name, path in copies.items():
         hardlink(path.resolve(), out / name)
+    kept = labels.write(found)
+    _remove(out, before - made - kept)
+    counts = (Counter(box.label for box in image.boxes) for image in found)
+    rows = ([image.name, *(own[at] for at in range(len(classes)))] for image, own in zip(found, counts, strict=True))
+    write_csv(out / COUNTS, ["file_name", *classes], rows)
+    write_csv(out / TO_CORRECT, ["file_name"], ([image.name] for image in to_correct))
     for name, image in track(list(pictures.items()), "Drawing"):
         save_picture(out / name, image, classes)
-    write_json(out / MANIFEST, sorted(made))
+    write_json(out / MANIFEST, sorted(made | (before & kept)))
 
 
 def _location(path: Path) -> Path:
@@ -65,8 +78,8 @@ def _made_before(out: Path) -> set[str]:
         names += read_json(out / MANIFEST)
     with suppress(OSError, UserError, TypeError, KeyError):
         names += [f"{PICTURES}/{image['file_name']}.jpg" for image in read_json(out / BOXES)["images"]]
-    inside = (f"{PICTURES}/", f"{ORIGINALS}/")
-    return {name for name in map(str, names) if name.startswith(inside) and ".." not in Path(name).parts}
+    inside = tuple(f"{folder}/" for folder in FOLDERS)
+    return {n for n in map(str, names) if n in FILES or (n.startswith(inside) and ".." not in Path(n).parts)}
 
 
 def _remove(out: Path, names: Iterable[str]) -> None:

@@ -9,6 +9,9 @@ from typing import Any
 
 from gipl.config.plugins import is_ours
 from gipl.config.schema import Config
+from gipl.data.completeness import MIN_IMAGES
+from gipl.data.label_files import WRITERS
+from gipl.data.prediction_folder import IMAGES, ORIGINALS, RECORD
 from gipl.experiment import UNREFINED
 from gipl.planning.identity import identity_of
 from gipl.planning.plan import Plan
@@ -106,6 +109,30 @@ def show_scores(
         say(f"DOTA's own score (VOC07): {metrics['VOC07']:.1f}")
 
 
+def estimate_in_words(estimate: Mapping[str, Any]) -> str:
+    """For a run's `cross_validation` that has folds."""
+
+    def words(name: str, digits: int, unit: str = "") -> str:
+        value, low, high = (f"{estimate[name][part]:.{digits}f}" for part in ("value", "low", "high"))
+        return f"{value}{unit} ({low} to {high})"
+
+    images, objects = counted(estimate["images"], "complete image"), counted(estimate["objects"], "object")
+    return (
+        f"Cross-validated on {images} with {objects}: "
+        f"precision {words('precision', 0, '%')}, recall {words('recall', 0, '%')}, and an image's count is off by "
+        f"{words('count_error', 1)} on average. The ranges are 90% intervals."
+    )
+
+
+def _how_to_get_an_estimate(count: int) -> str:
+    if count < MIN_IMAGES:
+        return (
+            f"To learn how good it is, label every object in {counted(MIN_IMAGES - count, 'more image')} at least, and "
+            "better in ten. Mark them as verified in your tool, or list them in a file for dataset.complete."
+        )
+    return "To learn how good it is, add dataset.holdout=0.2, which scores on a fifth of the complete images."
+
+
 def show_result(plan: Plan, result: Result) -> None:
     if metrics := result["metrics"]:
         config = plan.config
@@ -119,6 +146,10 @@ def show_result(plan: Plan, result: Result) -> None:
         synthetic = "synthetic " if config.dataset.format == "demo" else ""
         images = counted(len(plan.task.scored.images), f"{synthetic}{plan.task.scored_name} image")
         show_scores(images, rows, f"after: {name}" if rows else name, metrics, result["min_score"])
+    elif plan.task.train:
+        estimate = result.get("cross_validation") or {}
+        count = estimate.get("complete_images", sum(bool(i.complete and i.objects) for i in plan.task.support.images))
+        say(estimate_in_words(estimate) if estimate.get("folds") else _how_to_get_an_estimate(count), "bold")
     if made := result["generated"]:
         lost = "".join(f"; {count}: {why}" for why, count in {**made["rejected"], **made["not_made"]}.items())
         say(f"Generated images: {made['kept']} kept, with {counted(made['boxes'], 'box')}{lost}")
@@ -145,8 +176,15 @@ def show_next(plan: Plan, config_dirs: Sequence[Path]) -> None:
     images = plan.task.scored.images[0].path.parent
     gipl, target = _gipl(), plan.setup.model.target
     own = [] if is_ours(target) else ["--allow", target, *(f"--config-dir={folder}" for folder in config_dirs[-1:])]
-    say("\nNext, find objects in a folder of images:")
-    say("  " + command(*gipl, "predict", plan.folder, images, "--out", "predictions", *own), "bold")
+    root = Path(plan.config.dataset.root or "").expanduser()
+    if plan.config.dataset.format in WRITERS and (root / RECORD).is_file():
+        say("\nNext, label the other images again with this model. Your corrections stay:")
+        images = next((root / name for name in (ORIGINALS, IMAGES) if (root / name).is_dir()), root)
+        out = [root, "--format", plan.config.dataset.format]
+    else:
+        say("\nNext, find objects in a folder of images:")
+        out = ["predictions"]
+    say("  " + command(*gipl, "predict", plan.folder, images, "--out", *out, *own), "bold")
     if plan.config.dataset.format == "demo":
         say("Or train on your own dataset, which may also be yolo, voc, labelme or cvat:")
         say("  " + command(*gipl, "train", "dataset=coco", "dataset.root=DIR"), "bold")

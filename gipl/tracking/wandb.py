@@ -135,8 +135,8 @@ class Tracker:
                 self.run.log({sheet.stem: import_wandb().Image(str(sheet))})
             for entry in result["rounds"]:
                 labels = read_json(folder / "labels" / f"round_{entry['round']}.json")
-                listed = zip(task.labelled_in_rounds, labels["images"], strict=True)
-                images = [replace(image, id=written["id"]) for image, written in listed]
+                ids = {written["file_name"]: written["id"] for written in labels["images"]}
+                images = [replace(image, id=ids[image.name]) for image in task.labelled_in_rounds if image.name in ids]
                 pictures = _overlays(images, labels["annotations"], labels["categories"])
                 names = ("pseudo_boxes", "ignored_regions", "precision", "recall")
                 counts = {f"rounds/{name}": entry[name] for name in names if entry.get(name) is not None}

@@ -1,5 +1,6 @@
 """The support images as batches. One Lightning epoch is one whole stage, or one of its rounds."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,6 +17,8 @@ from gipl.training.loader import Loader
 from gipl.training.process_group import Rank
 from gipl.training.recipe import Recipe
 from gipl.training.state import StageState
+
+MAX_EMPTY_SHARE = 1 / 3  # of the real images in the batches; more would leave too few steps for the objects
 
 
 class Examples(Dataset[Example | UserError]):
@@ -35,7 +38,8 @@ class Examples(Dataset[Example | UserError]):
         rng = np.random.default_rng([*self.seeds, index + 1])
         recipe, plain = self.recipe, self._plain(index)
         example = augmented(plain, lambda: self._plain(int(rng.integers(len(self)))), recipe.augment, rng)
-        return replace(example, ignore_top=recipe.ignore_top, ignored_classes=recipe.ignored_classes)
+        is_whole = self.shown[index][0].complete and not recipe.augment.changes_images  # with no part of another image
+        return replace(example, ignore_top=0 if is_whole else recipe.ignore_top, ignored_classes=recipe.ignored_classes)
 
     def _plain(self, index: int) -> Example:
         image, view = self.shown[index]
@@ -49,10 +53,21 @@ class Examples(Dataset[Example | UserError]):
 
 
 def _shuffled(images: Images, count: int, rng: np.random.Generator) -> list[Image]:
-    labelled = [image for image in images if image.objects]  # the others may hold unlabelled objects
-    return [labelled[index] for _ in range(0, count, len(labelled) or 1) for index in rng.permutation(len(labelled))][
-        :count
-    ]
+    """Passes over the images that have a box, with the complete ones that have none spread evenly among them."""
+    labelled = [image for image in images if image.objects]
+    empty = [image for image in images if image.complete and not image.objects]  # others may hold unlabelled objects
+    is_empty = _spread(count, min(MAX_EMPTY_SHARE, len(empty) / max(1, len(labelled) + len(empty))))
+    with_boxes, without = _passes(labelled, int((~is_empty).sum()), rng), _passes(empty, int(is_empty.sum()), rng)
+    return [next(without if background else with_boxes) for background in is_empty]
+
+
+def _passes(images: Sequence[Image], count: int, rng: np.random.Generator) -> Iterator[Image]:
+    return iter([images[index] for _ in range(0, count, len(images) or 1) for index in rng.permutation(len(images))])
+
+
+def _spread(count: int, share: float) -> np.ndarray:
+    """A mask in which this share is true, at even distances."""
+    return np.diff(np.floor(np.arange(count + 1) * share)) > 0
 
 
 class SupportData(LightningDataModule):
@@ -85,7 +100,7 @@ class SupportData(LightningDataModule):
         epoch, taken = divmod(self.state.step, self.recipe.steps)
         rng = np.random.default_rng([self.seed, epoch])
         needed = self.recipe.steps * self.recipe.batch_size
-        is_generated = np.diff(np.floor(np.arange(needed + 1) * self.share)) > 0  # evenly spread
+        is_generated = _spread(needed, self.share)
         real = iter(_shuffled(self.images, int((~is_generated).sum()), rng))
         generated = iter(_shuffled(self.generated, int(is_generated.sum()), rng))
         views = rng.integers(len(self.views), size=needed)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from gipl.data.formats.lines import read_lines
 from gipl.data.formats.source import Source
+from gipl.data.prediction_folder import RECORD
 from gipl.data.records import tidy
 from gipl.data.tree import within_limit
 from gipl.errors import UserError
@@ -29,14 +30,22 @@ def class_lists(source: Source) -> list[ClassList]:
         is_ours = b"names" in within_limit(path).read_bytes().replace(b"\0", b"")  # another tool's need not parse
         if is_ours and isinstance(content := read_yaml(path), dict) and "names" in content:
             found.append(ClassList(path, _checked(path, content["names"]), content))
+    if len(found) == 1 and found[0].file.with_name(RECORD).exists():  # labelImg adds a new class to its own list only
+        for longer in (_text_list(path) for path in source.tree.ending("classes.txt")):
+            if longer.classes[: len(found[0].classes)] == found[0].classes:
+                return [found[0]._replace(classes=longer.classes)]
     others = [
         path
         for path in source.tree.ending(*OTHER_TEXT_NAMES)
         if path.name.lower() in OTHER_TEXT_NAMES and not source.parts[0].images.named(path.stem)
     ]
     for path in () if found else source.tree.ending(*TEXT_ENDINGS) or others:
-        found.append(ClassList(path, _checked(path, "\n".join(read_lines(path)).rstrip().split("\n")), {}))
+        found.append(_text_list(path))
     return sorted(found, key=lambda one: (len(one.file.parts), one.file.stem != "data"))
+
+
+def _text_list(path: Path) -> ClassList:
+    return ClassList(path, _checked(path, "\n".join(read_lines(path)).rstrip().split("\n")), {})
 
 
 def _checked(file: Path, names: Any) -> list[str]:

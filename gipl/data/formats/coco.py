@@ -171,7 +171,15 @@ def _split(path: Path, part: Part, file: _File, classes: Mapping[str, int], name
                     f"{path} names {images[found].name} and {image.file_name}, and only {found} is there for both. "
                     "Restore the other, or take it out of the labels."
                 )
-            images[found] = Image(image.id, image.file_name, found, image.width, image.height, (*boxes[str(image.id)],))
+            images[found] = Image(
+                image.id,
+                image.file_name,
+                found,
+                image.width,
+                image.height,
+                (*boxes[str(image.id)],),
+                review="saved" if path.is_file() else "unlabelled",
+            )
     if borrowed := sum(part.images.tree.split_of(found) not in (name, None) for found in images if not part.split):
         source.notes.append(f"{path.name} takes {counted(borrowed, 'image')} from the folder of another split.")
     return Split(path, tuple(images.values()), {labels[str(category.id)]: category.id for category in file.categories})

@@ -49,7 +49,16 @@ def read(source: Source) -> Dataset:
         images = []
         for number, (path, frame) in enumerate(sorted(members.items(), key=lambda item: item[1].name), start=1):
             boxes = tuple(Box(one.corners, label_of[one.name]) for one in frame.objects)
-            images.append(Image(number, frame.name, path, *frame.size, boxes))
+            images.append(
+                Image(
+                    number,
+                    frame.name,
+                    path,
+                    *frame.size,
+                    boxes,
+                    review="saved" if frame.file.is_file() else "unlabelled",
+                )
+            )
         file = next(iter(members.values())).file
         splits[name] = Split(file, tuple(images), {label: label + 1 for label in range(len(classes))})
     return Dataset(source.tree.root, classes, splits)

@@ -28,5 +28,7 @@ def _label_files(part: Part) -> list[Path]:
 
 
 def parse(path: Path) -> Labels:
-    objects, size, _ = voc.parse(path)
-    return Labels([found._replace(name=SPELLINGS.get(squashed(found.name), found.name)) for found in objects], size)
+    labels = voc.parse(path)
+    return labels._replace(
+        objects=[one._replace(name=SPELLINGS.get(squashed(one.name), one.name)) for one in labels.objects]
+    )

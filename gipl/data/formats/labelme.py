@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter
 from pydantic.dataclasses import dataclass
@@ -13,6 +13,7 @@ from gipl.data.formats.membership import image_sets
 from gipl.data.formats.per_image import Format, Labels, Object, read_per_image
 from gipl.data.formats.shapes import around, hull
 from gipl.data.formats.source import Part, Source
+from gipl.data.prediction_folder import BOXES, RECORD
 from gipl.data.records import Corners, Dataset
 from gipl.data.tree import within_limit
 from gipl.errors import UserError
@@ -37,6 +38,8 @@ class _File:
     imagePath: str | None = None
     imageWidth: Pixels = 0
     imageHeight: Pixels = 0
+    checked: Any = None  # X-AnyLabeling's mark
+    flags: Any = None  # LabelMe has no such mark, but lets its user define one
 
 
 _SCHEMA = TypeAdapter(_File)
@@ -50,6 +53,8 @@ def json_files(part: Part) -> list[Path]:
     """The JSON files that have shapes. A file that is named like an image counts too, so damage is reported."""
 
     def is_ours(path: Path) -> bool:
+        if path.name == BOXES and path.with_name(RECORD).exists():
+            return False
         return bool(part.images.named(path.stem)) or (path.is_file() and b'"shapes"' in within_limit(path).read_bytes())
 
     return list(filter(is_ours, part.labels.ending(".json"))) if part.labels else []
@@ -79,7 +84,8 @@ def parse(path: Path) -> Labels:
         key = (shape.label, shape.group_id) if kind in IN_PARTS and shape.group_id is not None else number
         corners = hull([*_corners(shape, kind), *(objects[key].corners if key in objects else ())])
         objects[key] = Object(shape.label, corners, bool(shape.difficult))
-    return Labels(list(objects.values()), (file.imageWidth, file.imageHeight), skipped)
+    is_verified = file.checked is True or (isinstance(file.flags, dict) and file.flags.get("verified") is True)
+    return Labels(list(objects.values()), (file.imageWidth, file.imageHeight), skipped, is_verified)
 
 
 def _corners(shape: _Shape, kind: str) -> Corners:

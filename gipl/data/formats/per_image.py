@@ -11,7 +11,7 @@ from gipl.data.finder import Finder
 from gipl.data.formats.membership import Lists, Pairs, found_splits, named_split
 from gipl.data.formats.shapes import skipped_note
 from gipl.data.formats.source import Part, Source, left_out
-from gipl.data.records import Box, Corners, Dataset, Image, Split, squashed
+from gipl.data.records import Box, Corners, Dataset, Image, Review, Split, squashed
 from gipl.data.splits import SPLIT_WORDS, SPLITS, split_word
 from gipl.data.tree import shared_start
 from gipl.errors import UserError
@@ -30,6 +30,7 @@ class Labels(NamedTuple):
     objects: Sequence[Object]
     size: tuple[int, int] = (0, 0)
     skipped: Sequence[str] = ()  # the kind of each shape that has no box
+    is_verified: bool = False  # somebody has told the labelling tool that the image is done
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,10 @@ def read_per_image(source: Source, form: Format) -> Dataset:
         paths = {"/".join(path.parts[len(folder.parts) :]): path for path in members[name]}
         images = []
         for number, file_name in enumerate(sorted(paths), start=1):
-            objects, size, _ = labels.get(paths[file_name], Labels(()))
+            objects, size, _, is_verified = labels.get(path := paths[file_name], Labels(()))
+            review: Review = "verified" if is_verified else "saved" if path in labels else "unlabelled"
             boxes = tuple(Box(corners, index[class_name], ignore) for class_name, corners, ignore in objects)
-            images.append(Image(number, file_name, paths[file_name], *size, boxes))
+            images.append(Image(number, file_name, path, *size, boxes, review=review))
         where = _common_folder([pairs[path] for path in members[name] if path in pairs] or members[name])
         splits[name] = Split(where, tuple(images), {label: label + 1 for label in range(len(classes))}, form.relative)
     return Dataset(source.tree.root, classes, splits)

@@ -44,7 +44,7 @@ def parse(path: Path) -> Labels:
         width, height = numbers([text_of(size.get(side)) or "0" for side in ("width", "height")])
     except ValueError:
         width = height = 0  # the image itself says
-    return Labels(objects, (round(width), round(height)))
+    return Labels(objects, (round(width), round(height)), is_verified=root.get("verified") == "yes")  # labelImg's mark
 
 
 def _object(fields: dict[str, Element]) -> Object:

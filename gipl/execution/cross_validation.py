@@ -1,0 +1,97 @@
+"""An estimate for a run without a scored split: each complete image is predicted by a model that has not seen it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gipl.data.completeness import MIN_IMAGES
+from gipl.data.duplicates import duplicate_groups
+from gipl.data.leaks import split_by_training
+from gipl.data.records import Images
+from gipl.data.shots import rng_for
+from gipl.evaluation.estimate import estimate
+from gipl.evaluation.min_score import choose_min_score
+from gipl.execution.refining import training_images
+from gipl.execution.stages import StageContext, complete
+from gipl.files import digest
+from gipl.inference.detect import detect
+from gipl.inference.runner import Runner
+from gipl.inference.views import Predictor
+from gipl.method.stage import Stage
+from gipl.planning.plan import Plan
+from gipl.refine.classifier import Classifier, Example
+from gipl.refine.refiner import Models, Refiner
+from gipl.refine.training import describe_examples
+from gipl.store.curves import unwatched
+from gipl.terminal import quietly, track
+from gipl.training.process_group import ProcessGroup
+
+MOST = 40  # complete images with a box. With more, a hold-out costs less time and is as good
+
+
+def cross_validate(
+    plan: Plan, context: StageContext, processes: ProcessGroup, runner: Runner, refiner: Refiner | None
+) -> dict[str, Any]:
+    """The entry for the result. `runner` and `refiner` are the run's own model."""
+    task, final = plan.task, plan.final
+    whole = tuple(image for image in task.support.images if image.complete and image.review != "untouched")
+    whole = split_by_training(whole, plan.earlier.folder)[0] if plan.earlier else whole
+    count, folds = sum(bool(image.objects) for image in whole), _folds(whole, plan)
+    if not (final and MIN_IMAGES <= count <= MOST and len(folds) > 1):
+        return {"complete_images": count, "folds": 0}
+
+    # The second stage is fitted anew on the run's own descriptions of each fold's training images, which are cached.
+    examples, logit_shift = list[Example](), None
+    if refiner and (stage := plan.refinement):
+        images = training_images(stage, context.images.support, context.images.pool)
+        with quietly():
+            described = describe_examples(
+                images, Predictor(runner, final.recipe.flips), refiner.models.encoder, stage.settings, stage.proposing
+            )
+        examples, logit_shift = described
+
+    found: list[Images] = []
+    for held in track(folds, "Cross-validating"):
+        names = {image.name for image in held}
+        tiles = tuple(tile for tile in context.images.support if tile.name not in names)
+        own = replace(context, images=replace(context.images, support=tiles))
+        last = _without(final, [at for at, image in enumerate(task.support.images) if image.name in names])
+        with quietly():
+            for link in last.chain:
+                complete(link, own, processes, unwatched)
+        model = own.load(last.setup, last)
+        if refiner and logit_shift is not None:
+            kept = [example for example in examples if example.photo not in names]
+            classifier = Classifier.fit(kept, logit_shift, refiner.settings, final.setup.seed)
+            # Tightening hardly changes which boxes match at an IoU of 0.5, and would take most of the time.
+            second = replace(refiner, classifier=classifier, models=Models(refiner.models.encoder, None))
+            found += detect(
+                model, held, plan.nms, plan.max_predictions, None, refiner.settings.min_score, None, [second]
+            )
+        else:
+            others = tuple(image for image in task.threshold_images if image.name not in names)
+            is_seen = any(image in task.support.images for image in others)
+            min_score = choose_min_score(detect(model, others, plan.nms, 1)[0], is_seen)
+            found += detect(model, held, plan.nms, plan.max_predictions, None, min_score)
+    truth = tuple(image for held in folds for image in held)
+    figures = estimate(truth, tuple(image for held in found for image in held))
+    objects = sum(len(image.objects) for image in truth)
+    return {"complete_images": count, "folds": len(folds), "images": len(truth), "objects": objects, **figures}
+
+
+def _folds(images: Images, plan: Plan) -> list[Images]:
+    """Copies and near-duplicates stay in one fold, and each fold gets images with boxes before it gets empty ones."""
+    group_of = duplicate_groups(plan.task.fingerprints.of(images)) if images else {}
+    groups: dict[int | Path, Images] = {}
+    for image in sorted(images, key=lambda image: (not image.objects, rng_for(0, "fold", image).random())):
+        group = group_of.get(image.path, image.path)
+        groups[group] = (*groups.get(group, ()), image)
+    count = min(plan.folds, sum(bool(group[0].objects) for group in groups.values()))
+    return [tuple(image for group in list(groups.values())[at::count] for image in group) for at in range(count)]
+
+
+def _without(stage: Stage, held: Sequence[int]) -> Stage:
+    """The same chain of stages, on the support set without the images at these places."""
+    setup = stage.setup.model_copy(update={"support": digest([stage.setup.support, held])})
+    return stage.model_copy(update={"setup": setup, "parent": stage.parent and _without(stage.parent, held)})
