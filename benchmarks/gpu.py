@@ -113,7 +113,10 @@ def rows_of(scratch: Path, hardware: Hardware) -> dict[str, Callable[[], Row]]:
     rows: dict[str, Callable[[], Row]] = {}
     for detector in DETECTORS:
         rows |= {f"{detector}_predict": partial(predict, detector), f"{detector}_step": partial(step, detector)}
-    return rows | {"lora_step": partial(step, "owlvit", "lora=direct", "lora.rank=8"), "refined_predict": refined}
+    return rows | {
+        "lora_step": partial(step, "owlvit", "lora=direct", "lora.rank=8", "detector.lora_blocks=all"),
+        "refined_predict": refined,
+    }
 
 
 def measure(hardware: Hardware, only: Sequence[str] | None, file: Path | None) -> None:

@@ -46,7 +46,7 @@ def works(scratch: Path, cars: Path, precision: str) -> dict[str, Callable[[], d
     data.append("refine=none")  # the baseline has no second stage
     rows: dict[str, Callable[[], dict[str, Any] | str]] = {
         "predict": partial(operation, "predict", "owlvit"),
-        "lora_step": partial(operation, "step", "owlvit", "lora=direct", "lora.rank=8"),
+        "lora_step": partial(operation, "step", "owlvit", "lora=direct", "lora.rank=8", "detector.lora_blocks=all"),
         "grounding_dino": partial(operation, "noise", "grounding_dino"),
     }
     if not cars.is_dir():

@@ -10,7 +10,7 @@ from gipl.config.schema import Config
 from gipl.method.fine_tune import fine_tune, lora
 from gipl.method.generate import generate
 from gipl.method.judge import Judgement, judge
-from gipl.method.pseudo_label import pseudo_label
+from gipl.method.pseudo_label import pseudo_label, round_without_labelling
 from gipl.method.recipes import Recipes
 from gipl.method.refine import Refinement, refine
 from gipl.method.stage import Inputs, Stage
@@ -45,11 +45,15 @@ def experiment(config: Config, inputs: Inputs) -> Experiment:
     def plain_fine_tune() -> Stage:
         return fine_tune(setup, recipes, inputs, config.select, config.warmup if config.train.equal_steps else None)
 
-    stage = warm_up(setup, recipes, inputs.labelled_images, config.warmup) if config.warms_up else plain_fine_tune()
-    if config.generates:
-        stage = generate(stage, recipes, inputs, config.generative, config.generator, config.threshold)
-    if config.has_rounds:
-        stage = pseudo_label(stage, recipes, inputs, config.threshold.labeller, config.branch.rounds)
+    stage: Stage
+    if config.has_rounds and inputs.is_all_complete and not config.generates:
+        stage = round_without_labelling(setup, recipes, inputs, config.threshold.labeller)
+    else:
+        stage = warm_up(setup, recipes, inputs.labelled_images, config.warmup) if config.warms_up else plain_fine_tune()
+        if config.generates:
+            stage = generate(stage, recipes, inputs, config.generative, config.generator, config.threshold)
+        if config.has_rounds:
+            stage = pseudo_label(stage, recipes, inputs, config.threshold.labeller, config.branch.rounds)
     if config.lora_comes_last:
         stage = lora(stage, recipes, inputs.labelled_images)
     refinement = refine(stage, inputs, config.refine, config.threshold) if config.refines else None

@@ -132,7 +132,7 @@ def test_without_a_scored_split_each_complete_image_is_predicted_by_a_model_that
     detect, scored = cross_validation.detect, []
 
     def checking(runner, images, *arguments):
-        trained_on = {example.pixels.numpy().tobytes() for example in steps[-16:]}
+        trained_on = {example.pixels.numpy().tobytes() for example in steps[-10:]}
         assert len(trained_on) == 8 - len(images)
         assert trained_on.isdisjoint(runner.resize(load_image(image)).numpy().tobytes() for image in images)
         scored.extend(image.name for image in images)

@@ -64,7 +64,7 @@ def test_a_folder_reads_back_as_model_labelled_until_somebody_corrects_it(predic
     predict("--format", form)
     written = tiny.read("out/predictions.json")
     classes, images = reread(form)
-    assert set(classes) <= set(NAMES)
+    assert set(classes) == set(NAMES)
     first = sorted(
         (*box["bbox"][:2], NAMES[box["category_id"] - 1]) for box in written["annotations"] if box["image_id"] == 1
     )

@@ -25,7 +25,13 @@ COMMAND = [
 TRAINING = ["train.steps=60", "detector.lr=0.003", "shot=image"]
 RUNS = {
     "pseudo": TRAINING,
-    "finetune_lora2": [*TRAINING, "branch=finetune", "lora.rank=2"],
+    "finetune_lora2": [
+        *TRAINING,
+        "branch=finetune",
+        "lora.rank=2",
+        "detector.lora_blocks=all",
+        "detector.lora_lr=3e-4",
+    ],
     "zero_shot": ["branch=zero_shot"],
 }
 

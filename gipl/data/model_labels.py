@@ -32,6 +32,7 @@ class Record(Frozen):
     """What `gipl predict` wrote for each image, by its name."""
 
     format: str
+    classes: tuple[str, ...]
     images: dict[str, Written]
 
 
@@ -89,6 +90,15 @@ def with_model_labels(dataset: Dataset, form: str) -> Dataset:
     if form == "coco" and record.format != "coco":
         notes.append(
             f"This folder also has {record.format} labels. If you corrected those, use dataset={record.format}."
+        )
+    # These formats list no classes, so one that the model has not found yet would be lost.
+    drawn = {name for written in record.images.values() for name, _ in written.boxes}
+    classes = (*dataset.classes, *(name for name in record.classes if name not in {*drawn, *dataset.classes}))
+    if form in ("voc", "labelme"):
+        ids = {label: label + 1 for label in range(len(classes))}
+        dataset, splits = (
+            replace(dataset, classes=classes),
+            {name: replace(one, category_ids=ids) for name, one in splits.items()},
         )
     return replace(dataset, splits=splits, notes=(*dataset.notes, *notes))
 

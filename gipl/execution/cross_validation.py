@@ -1,5 +1,6 @@
 """An estimate for a run without a scored split: each complete image is predicted by a model that has not seen it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -56,7 +57,11 @@ def cross_validate(
         names = {image.name for image in held}
         tiles = tuple(tile for tile in context.images.support if tile.name not in names)
         own = replace(context, images=replace(context.images, support=tiles))
-        last = _without(final, [at for at, image in enumerate(task.support.images) if image.name in names])
+        last = _without(
+            final,
+            [at for at, image in enumerate(task.support.images) if image.name in names],
+            len(tiles) / len(context.images.support),
+        )
         with quietly():
             for link in last.chain:
                 complete(link, own, processes, unwatched)
@@ -91,7 +96,12 @@ def _folds(images: Images, plan: Plan) -> list[Images]:
     return [tuple(image for group in list(groups.values())[at::count] for image in group) for at in range(count)]
 
 
-def _without(stage: Stage, held: Sequence[int]) -> Stage:
-    """The same chain of stages, on the support set without the images at these places."""
+def _without(stage: Stage, held: Sequence[int], share: float) -> Stage:
+    """The same chain of stages, on the support set without the images at these places.
+
+    That leaves this `share` of it, so the steps shrink likewise, and each image is seen as often as in the run.
+    """
     setup = stage.setup.model_copy(update={"support": digest([stage.setup.support, held])})
-    return stage.model_copy(update={"setup": setup, "parent": stage.parent and _without(stage.parent, held)})
+    recipe = stage.recipe.model_copy(update={"steps": math.ceil(share * stage.recipe.steps)})
+    parent = stage.parent and _without(stage.parent, held, share)
+    return stage.model_copy(update={"setup": setup, "recipe": recipe, "parent": parent})

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from gipl.config.method import ThresholdConfig
 from gipl.config.plugins import is_ours
 from gipl.method.recipes import Recipes
-from gipl.method.stage import Inputs, Stage, StageImages
+from gipl.method.stage import Inputs, Setup, Stage, StageImages
 from gipl.store.labels import load_labels
 
 if TYPE_CHECKING:
@@ -60,3 +60,9 @@ def pseudo_label(
     return PseudoLabel(
         parent=parent, setup=parent.setup, recipe=recipe, rounds=rounds, labeller=labeller, pool=inputs.pool
     )
+
+
+def round_without_labelling(setup: Setup, recipes: Recipes, inputs: Inputs, labeller: ThresholdConfig) -> PseudoLabel:
+    """Where every image is complete, there is nothing to find, and so nothing to warm up for."""
+    recipe = recipes.full(setup, inputs.labelled_images)
+    return PseudoLabel(parent=None, setup=setup, recipe=recipe, rounds=1, labeller=labeller, pool=None)

@@ -49,6 +49,7 @@ class Inputs:
     max_detections: int
     refine_weights: tuple[str, ...] = ()
     has_complete: bool = False  # whether a support image is known to be complete
+    is_all_complete: bool = False  # whether all are, and there is no pool
     is_undecided: bool = False  # whether the run is to judge that of some
     unlabelled_classes: tuple[int, ...] = ()  # those of the earlier run's model that have no given box
 

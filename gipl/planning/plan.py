@@ -187,6 +187,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         max_detections=task.max_detections,
         refine_weights=tuple(map(weights_key, refine_weights)),
         has_complete=any(image.complete for image in task.support.images),
+        is_all_complete=all(image.complete for image in task.labelled_in_rounds),
         is_undecided=task.is_undecided,
         unlabelled_classes=task.unlabelled_classes,
     )

@@ -20,7 +20,7 @@ class LabelFolder:
 
     def __init__(self, out: Path, form: str, images: Images, classes: Sequence[str]) -> None:
         self.out, self.form, self.model_classes = out, form, classes
-        self.earlier = read_record(out) or Record(format=form, images={})
+        self.earlier = read_record(out) or Record(format=form, classes=(), images={})
         if self.earlier.format not in ("coco", form):
             theirs = self.earlier.format
             raise UserError(f"{out} holds {theirs} labels. Add --format {theirs}, or choose another --out.")
@@ -84,7 +84,7 @@ class LabelFolder:
         # The old files go first. If the command is stopped, none is left that the new record would take for corrected.
         for name in self.paths.keys() - corrected:
             self.paths[name].unlink(missing_ok=True)
-        self.earlier = Record(format=self.form, images=images)
+        self.earlier = Record(format=self.form, classes=tuple(self.model_classes), images=images)
         write_json(self.out / RECORD, self.earlier.model_dump(mode="json"))
         files = {self.paths[name]: content for name, content in contents.items()}
         if self.form == "yolo" and self.classes != self._listed_classes():

@@ -153,7 +153,7 @@ def show_result(plan: Plan, result: Result) -> None:
     if made := result["generated"]:
         lost = "".join(f"; {count}: {why}" for why, count in {**made["rejected"], **made["not_made"]}.items())
         say(f"Generated images: {made['kept']} kept, with {counted(made['boxes'], 'box')}{lost}")
-    if result["rounds"]:
+    if result["rounds"] and not all(image.complete for image in plan.task.labelled_in_rounds):
         say(f"Pseudo boxes by round: {', '.join(str(entry['pseudo_boxes']) for entry in result['rounds'])}")
         if result["rounds"][0].get("recall") is not None:
             for name in ("precision", "recall"):
