@@ -2,6 +2,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 import pytest
 import tiny
 from hypothesis import given
@@ -144,3 +145,16 @@ def test_on_its_own_split_it_repeats_the_run_and_elsewhere_it_pairs_the_classes(
     (data / "test/test_1.png").write_bytes(b"cut")
     assert "test_1.png cannot be read" in refusal("eval", run, "--out", "x")
     assert not Path("x").exists()
+
+
+def test_on_the_rest_of_train_it_leaves_out_what_the_run_did(train, data):
+    def copy_each(file):
+        for image in list(file["images"]):
+            PIL.Image.open(data / "train" / image["file_name"]).save(data / "train" / f"{image['file_name']}.bmp")
+            file["images"].append({**image, "id": f"{image['id']} again", "file_name": f"{image['file_name']}.bmp"})
+
+    tiny.edit(data / "annotations/train.json", copy_each)
+    run = train("branch=finetune", "eval.split=rest")
+    main(["eval", str(run), "--out", "again"])
+    again, result = tiny.read("again/eval.json"), tiny.read(run / "result.json")
+    assert (again["data"]["scored_images"], again["metrics"]) == (8, result["metrics"])

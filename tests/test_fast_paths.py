@@ -15,6 +15,7 @@ from torch.nn.functional import scaled_dot_product_attention
 from gipl.cli import main
 from gipl.detectors.owlvit import OwlVit
 from gipl.errors import UserError
+from gipl.inference.adapters import add_adapters
 from gipl.inference.detect import _one_ahead
 from gipl.nn import attention, feature_cache
 from gipl.nn.feature_cache import FeatureCache
@@ -163,3 +164,24 @@ def test_decoding_ahead_keeps_the_order_and_hands_on_an_error():
         assert [next(ready) for _ in range(5)] == list(range(5))
         with pytest.raises(UserError, match="broken"):
             next(ready)
+
+
+@pytest.mark.parametrize("name", ["owlvit", "owlv2"])
+def test_the_blocks_below_the_adapted_ones_run_once_and_change_nothing(build, name):
+    runner, plan = build(name, "lora=direct", "lora.rank=2", "detector.lora_blocks=1", "train.precision=float32")
+    detector, calls = runner.detector, []
+    add_adapters(detector, plan.final.setup.adapters)
+    detector.unfreeze({"adapters"})
+    blocks = detector.net.owlvit.vision_model.encoder.layers
+    adapted = [any(".lora_" in name for name, _ in block.named_parameters()) for block in blocks]
+    assert adapted == [False] * (len(blocks) - 1) + [True]
+    blocks[0].register_forward_hook(lambda *_: calls.append(1))
+    pixels = torch.randint(256, (3, 64, 64), dtype=torch.uint8)
+    for _ in range(2):
+        with torch.no_grad():
+            blocks[-1].self_attn.v_proj.lora_B["default"].weight.normal_()
+        [features] = runner.features([pixels], recurs=True)
+    assert (len(calls), features.requires_grad) == (1, True)
+    assert features.equal(detector.encode(pixels[None] / 255))
+    detector.unfreeze({"backbone"})
+    assert detector.frozen_depth() == 0

@@ -157,6 +157,8 @@ def _settings(config: Config) -> Settings:
         flat |= {"train.devices": "1", "train.accumulate": "1"}
     if not config.refines:
         flat = {key: value for key, value in flat.items() if not key.startswith("refine.")} | {"refine": "none"}
+    if config.shots != "all":
+        del flat["dataset.complete"]
     if not config.has_lora:
         flat = {key: value for key, value in flat.items() if not key.startswith("detector.lora_")}
     flat["threshold"] = str(config.threshold.score) if config.threshold.is_algorithm_1 else "auto"

@@ -70,6 +70,9 @@ def show_dry_run(runs: Sequence[Plan], waiting: Sequence[Plan], combinations: in
         if plan.folder not in unfinished:
             say("Finished already.")
             continue
+        if judgement := plan.experiment.judgement:
+            state = "done already" if judgement.is_done(plan.store) else "to do"
+            say(f"  {judgement.name:<10} {judgement.key}  a warm-up, and judging which images are complete, {state}")
         for stage in plan.stages:
             folder, is_done = stage.folder_in(plan.store), stage.is_done(plan.store)
             rounds = f"{counted(stage.epochs, stage.epoch_name)} of " if stage.epoch_name else ""
