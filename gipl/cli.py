@@ -21,6 +21,12 @@ def _score(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text} is not a number from 0 to 1")
 
 
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
+    return int(text)
+
+
 def _add_loading_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
     command.add_argument(
@@ -55,7 +61,9 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
         help="find objects in new images, with a finished run or from the names of classes",
         usage="%(prog)s (RUN_DIR | --classes NAME,NAME) INPUT... --out DIR [options]",
     )
-    predict.add_argument("paths", metavar="RUN_DIR INPUT", type=Path, nargs="+", help="a run, then images or folders")
+    predict.add_argument(
+        "paths", metavar="RUN_DIR INPUT", type=Path, nargs="+", help="a run, then images, folders or videos"
+    )
     predict.add_argument("--classes", dest="names", metavar="NAME,NAME", help="what to find, in place of a run")
     predict.add_argument(
         "--format",
@@ -66,6 +74,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     )
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
     predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
+    predict.add_argument("--every", metavar="N", type=_count, help="take one frame in so many of a video (default: 1)")
+    predict.add_argument("--refine", choices=("auto", "none"), default="auto", help="none leaves out the second stage")
     evaluate = commands.add_parser("eval", help="score a finished run on labelled images, and show its mistakes")
     evaluate.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
     evaluate.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="the dataset (default: the run's own)")

@@ -105,3 +105,13 @@ def test_tab_completion_works_in_bash():
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(["bash", "-c", script], capture_output=True, text=True, env={**os.environ, "PATH": path})
     assert (done.stdout.splitlines(), done.stderr) == (list(lines.values()), "")
+
+
+def test_a_swept_number_reaches_the_settings_that_refer_to_it():
+    Path("mine").mkdir()
+    Path("mine/own.yaml").write_text(
+        "defaults: [config, _self_]\nlora: {alpha: '${lora.rank}'}\noutput_dir: out${seed}"
+    )
+    runs = compose(["seed=1,2", "lora.rank=4,8", "detector.nms=0.4"], [Path("mine")], "own", multirun=True).runs
+    found = [(one.output_dir, one.lora.alpha, one.detector.nms) for _, one in runs]
+    assert found == [(f"out{seed}", rank, 0.4) for seed in (1, 2) for rank in (4, 8)]

@@ -3,20 +3,17 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING
 
-import PIL.Image
-
 from gipl.api.isolation import isolated
-from gipl.api.model import ImageLike, Model, check_device, picture_of
+from gipl.api.model import ImageLike, Model, check_device
 from gipl.config.compose import compose
 from gipl.config.fields import Device
 from gipl.data.prompts import class_prompts
-from gipl.data.records import Image, tidy
-from gipl.data.task import MIN_CAP, THRESHOLD_IMAGES
+from gipl.data.records import tidy
+from gipl.data.task import MIN_CAP
 from gipl.errors import UserError
-from gipl.evaluation.min_score import WITHOUT_IMAGES, choose_min_score
+from gipl.evaluation.min_score import WITHOUT_IMAGES
 from gipl.hub.card import Output
 from gipl.hub.specs import Compute, ModelSpec
 from gipl.hub.weights import fetch
@@ -68,14 +65,8 @@ def from_classes(
         category_ids=ids, max_detections=MIN_CAP, nms=detector.nms, min_score=WITHOUT_IMAGES, precision="auto"
     )
     model = Model(runner, output, lambda _, found: _one_box_for_each_object(found, detector.nms))
-    count = min(len(examples), THRESHOLD_IMAGES)
-    spread = (picture_of(examples[at * len(examples) // count]) for at in range(count))
-    model.min_score = choose_min_score(tuple(_best_box(model, picture) for picture in spread), trained_on=False)
+    model.choose_threshold(examples)
     return model
-
-
-def _best_box(model: Model, picture: PIL.Image.Image) -> Image:
-    return model.rank((Image(0, "", Path(), *picture.size),), 1, load=lambda _: picture)[0]
 
 
 def _one_box_for_each_object(found: "Candidates", iou: float) -> "Candidates":

@@ -3,8 +3,9 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args, overload
+from typing import TYPE_CHECKING, Literal, get_args, overload
 
 import numpy as np
 import PIL.Image
@@ -14,7 +15,9 @@ from gipl.api.isolation import isolated
 from gipl.config.fields import Device
 from gipl.data.images import as_rgb, load_image
 from gipl.data.records import Image, Images
+from gipl.data.task import THRESHOLD_IMAGES
 from gipl.errors import UserError
+from gipl.evaluation.min_score import WITHOUT_IMAGES, choose_min_score
 from gipl.hub.card import MODEL, REFINER, Output, RefinerCard, read_run_card
 from gipl.hub.specs import Compute
 from gipl.hub.weights import Pretrained, fetch
@@ -75,10 +78,10 @@ class Model:
         if min_score is not None and not 0 <= min_score <= 1:
             raise UserError(f"min_score={min_score} is not a number from 0 to 1. Give one, or None for the run's own.")
         if not isinstance(images, Iterable) or isinstance(images, str | bytes | np.ndarray):
-            return self._predict([picture_of(images)], min_score)[0]
+            return self._predict([_picture(images)], min_score)[0]
         from gipl.nn.batches import chunks
 
-        batches = chunks(map(picture_of, images), self._runner.batch_size)
+        batches = chunks(map(_picture, images), self._runner.batch_size)
         return [found for pictures in batches for found in self._predict(pictures, min_score)]
 
     def _predict(self, pictures: Sequence[PIL.Image.Image], min_score: float | None) -> list[Detections]:
@@ -107,6 +110,13 @@ class Model:
             0
         ]
 
+    def choose_threshold(self, examples: Sequence[ImageLike]) -> None:
+        """Set `min_score` from some of your images, for a detector without a second stage. It takes no labels."""
+        count, best = min(len(examples), THRESHOLD_IMAGES), Images()
+        for picture in (_picture(examples[at * len(examples) // count]) for at in range(count)):
+            best += self.rank((Image(0, "", Path(), *picture.size),), 1, load=partial(_the, picture))
+        self.min_score = choose_min_score(best, trained_on=False)
+
     def rank(
         self,
         images: Images,
@@ -120,12 +130,16 @@ class Model:
         return detect(self._runner, images, self._output.nms, max_detections, title, None, load, [self._refiner])[0]
 
 
+def _the(picture: PIL.Image.Image, _: Image) -> PIL.Image.Image:
+    return picture
+
+
 def check_device(device: str) -> None:
     if device not in get_args(Device):
         raise UserError(f"There is no device {device}. Choose from {', '.join(get_args(Device))}.")
 
 
-def picture_of(given: object) -> PIL.Image.Image:
+def _picture(given: object) -> PIL.Image.Image:
     if isinstance(given, PIL.Image.Image | np.ndarray):
         return as_rgb(given)
     if not isinstance(given, str | os.PathLike):
@@ -140,6 +154,7 @@ def load(
     *,
     weights: str | os.PathLike[str] | None = None,
     refine_weights: Sequence[str | os.PathLike[str]] = (),
+    refine: Literal["auto", "none"] = "auto",
     device: Device = "auto",
     allow: str | Sequence[str] = (),
     config_dir: str | Path | None = None,
@@ -149,10 +164,19 @@ def load(
     `weights` is the path of the run's pretrained weights, if they have moved, and `refine_weights` are those of its
     second stage: the encoder's, and then any segmenter's. If the run's detector is not one of gipl's,
     loading it imports that class, so `allow` must name it. Its module may lie in `config_dir`.
+
+    `refine="none"` leaves out the second stage, and with it the calibration: call `choose_threshold` next.
     """
     run = Path(folder).expanduser()
     card, output = read_run_card(run, [allow] if isinstance(allow, str) else allow)
     check_device(device)
+    if refine not in ("auto", "none"):
+        raise UserError(f'refine={refine!r} is neither "auto" nor "none". Choose one of those.')
+    if refine == "none" and card.refiner:
+        card, output = (
+            card.model_copy(update={"refiner": None}),
+            output.model_copy(update={"min_score": WITHOUT_IMAGES}),
+        )
     with isolated([config_dir] if config_dir else []):
         try:
             base = fetch(

@@ -1,26 +1,35 @@
 """`gipl predict`: a finished run's model on new images or, given only the names of classes, the pretrained one."""
 
+import gc
+import shutil
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from gipl.api.class_names import checked_classes, from_classes
 from gipl.api.isolation import isolated
-from gipl.api.model import load
-from gipl.data.fingerprints import Fingerprints, reading_notes
+from gipl.api.model import Model, load
+from gipl.data.fingerprints import Fingerprint, Fingerprints, reading_notes
 from gipl.data.image_folders import list_images
-from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, ORIGINALS, PICTURES, TO_CORRECT
+from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, ORIGINALS, PICTURES, TO_CORRECT, UNFINISHED
 from gipl.data.records import Images
+from gipl.data.tiles import windows
+from gipl.data.video import Video
 from gipl.errors import UserError, listing
 from gipl.evaluation.to_correct import in_order_of_gain
-from gipl.files import read_json
+from gipl.files import digest, file_digest, read_json
 from gipl.hub.card import MODEL, read_run_card
+from gipl.store.journal import Journal
 from gipl.store.label_folder import LabelFolder
 from gipl.store.predictions import check_replaceable, write_predictions
-from gipl.terminal import command, counted, say, show_table
+from gipl.terminal import command, counted, progress, say, show_table
 
+CHECKED_AT_A_TIME = 2000  # images; their thumbnails are not kept
+GPU_IMAGES = 64  # between two entries of the journal
+MANY_TILES = 12  # from which an image gets a progress bar of its own
 NAMED = 5  # of the images to correct next
 
 
@@ -30,6 +39,8 @@ def predict(
     out: Path,
     form: str,
     min_score: float | None,
+    every: int | None,
+    refine: str,
     weights: str | None,
     refine_weights: Sequence[str],
     allow: Sequence[str],
@@ -37,21 +48,37 @@ def predict(
 ) -> None:
     # Loading takes seconds, so every quick check comes first.
     run, inputs = _run_and_inputs(paths, names, bool(refine_weights or allow or config_dir))
-    classes = read_run_card(run, allow)[0].model.classes if run else checked_classes(names or "")
+    card = read_run_card(run, allow)[0] if run else None
+    classes = card.model.classes if card else checked_classes(names or "")
     check_replaceable(out, inputs, form)
-    images, faults = _readable_images(inputs, out)
+    images, videos, digests, faults = _readable_images(inputs, out, every)
     labels = LabelFolder(out, form, images, classes)
     out.mkdir(parents=True, exist_ok=True)
     with isolated([Path()]):
         if run:
-            model = load(run, weights=weights, refine_weights=refine_weights, allow=allow, config_dir=config_dir)
+            options: Any = {
+                "refine_weights": refine_weights,
+                "refine": refine,
+                "allow": allow,
+                "config_dir": config_dir,
+            }
+            model = load(run, weights=weights, **options)
         else:
-            model = from_classes(classes, [image.path for image in images if min_score is None], weights=weights)
+            model = from_classes(classes, weights=weights)
         model.hardware.announce()
-        min_score = model.min_score if min_score is None else min_score
-        found = model.label(images, min_score, "Predicting")
+        if min_score is None and (card is None or (card.refiner and refine == "none")):
+            model.choose_threshold([image.path for image in images])
+        min_score, category_ids = model.min_score if min_score is None else min_score, model.category_ids
+        files = sorted(filter(Path.is_file, (run / MODEL).iterdir())) if run else []
+        key = digest([list(map(file_digest, files)), model.detector.base.identity.digest, classes, refine, min_score])
+        journal = Journal(out / UNFINISHED / f"{key}.jsonl", digests)
+        _label(model, images, min_score, journal)
+    del model  # its memory serves for the boxes
+    gc.collect()
+    found = journal.found(images)
     to_correct = _to_correct(found, classes, labels, run)
-    write_predictions(labels, found, classes, dict(enumerate(model.category_ids)), to_correct)
+    write_predictions(labels, found, classes, dict(enumerate(category_ids)), to_correct, videos)
+    shutil.rmtree(out / UNFINISHED)
 
     counts = Counter(box.label for image in found for box in image.boxes)
     rows = [[name, str(counts[label])] for label, name in enumerate(classes)]
@@ -80,15 +107,43 @@ def _run_and_inputs(paths: Sequence[Path], names: str | None, has_flags: bool) -
     return None, paths
 
 
-def _readable_images(inputs: Sequence[Path], out: Path) -> tuple[Images, list[UserError]]:
-    listed, faults, notes = list_images(inputs, skip=out / PICTURES)
-    fingerprints = Fingerprints()
-    faults += fingerprints.faults(listed).values()
-    if not (readable := fingerprints.of(listed)):
+def _readable_images(
+    inputs: Sequence[Path], out: Path, every: int | None
+) -> tuple[Images, list[Video], dict[Path, str], list[UserError]]:
+    """The images and the frames, the videos, a digest of each image, and the faults of those that cannot be read."""
+    listed, faults, notes, named = list_images(inputs, skip=out / PICTURES)
+    videos = [Video(path, name, every or 1) for name, path in named.items()]
+    if every and not videos:
+        raise UserError("--every is for videos, and no input is one. Remove it.")
+    for video in videos:
+        video.expected_frames()  # it refuses what is too long
+    digests, unusual = dict[Path, str](), dict[Path, Fingerprint]()
+    for start in range(0, len(listed), CHECKED_AT_A_TIME):
+        fingerprints, some = Fingerprints(), listed[start : start + CHECKED_AT_A_TIME]
+        faults += fingerprints.faults(some).values()
+        digests |= {path: one.file for path, one in fingerprints.of(some).items()}
+        unusual |= {path: one for path, one in fingerprints.of(some).items() if reading_notes({path: one})}
+    frames = [frame for one in videos for frame in one.save_frames(out / UNFINISHED / file_digest(one.path)[:16])]
+    if not (digests := digests | {frame.path: file_digest(frame.path) for frame in frames}):
         raise UserError(f"No image can be read:{listing(faults)}")
-    for note in (*notes, *reading_notes(readable)):
+    for note in (*notes, *reading_notes(unusual)):
         say(note, "yellow")
-    return tuple(replace(one, id=n) for n, one in enumerate((i for i in listed if i.path in readable), start=1)), faults
+    images = sorted((image for image in (*listed, *frames) if image.path in digests), key=lambda image: image.name)
+    return tuple(replace(image, id=number) for number, image in enumerate(images, start=1)), videos, digests, faults
+
+
+def _label(model: Model, images: Images, min_score: float, journal: Journal) -> None:
+    if done := len(images) - len(to_do := journal.to_do(images)):
+        say(f"Resuming after {counted(done, 'image')}.")
+    size = 1 if model.hardware.device == "cpu" else GPU_IMAGES
+    with progress("Predicting", len(images), done) as advance:
+        for start in range(0, len(to_do), size):
+            some = to_do[start : start + size]
+            tiles = sum(len(windows(image, model.detector.spec.tiling)) for image in some)
+            title = f"Tiles of {some[0].name}" if tiles > MANY_TILES * len(some) else None
+            journal.add(found := model.label(some, min_score, title))
+            for _ in found:
+                advance()
 
 
 def _to_correct(found: Images, classes: Sequence[str], labels: LabelFolder, run: Path | None) -> Images:

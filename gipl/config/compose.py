@@ -5,11 +5,13 @@ time. So every run is known before the first one starts, and gipl can be called 
 """
 
 import copy
+import re
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import reduce
+from functools import cache, reduce
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Literal, cast
 
@@ -20,7 +22,7 @@ from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override
+from hydra.core.override_parser.types import Override, OverrideType
 from hydra.core.utils import JobRuntime, setup_globals
 from hydra.errors import ConfigCompositionException, HydraException
 from hydra.types import RunMode
@@ -141,7 +143,7 @@ def compose(
 
         def config_of(line: Sequence[str]) -> Config:
             with using_hydra(config_dirs), importable(config_dirs):
-                return validate(composer(composer.parser.parse_overrides(list(line))))
+                return validate(composer.values(line))
 
         if optuna := read_sweeper(hydra.sweeper):
             search = read_search(optuna, [*composer.parser.parse_overrides(preset), *parsed], config_of)
@@ -168,12 +170,26 @@ def _is_early(override: Override) -> bool:
     return override.is_hydra_override() or not ("." in key or key in ("shots", "shot", "seed"))
 
 
+def _sets_a_number(override: Override) -> bool:
+    is_change = override.type == OverrideType.CHANGE and not override.package
+    return is_change and not _is_early(override) and isinstance(override.value(), int | float)
+
+
+def _resolved(composed: DictConfig) -> tuple[dict[str, Any], str]:
+    """Our settings as plain values, and all the `${...}` that they were resolved from."""
+    settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    references = " ".join(re.findall(r"\$\{[^'\"]*", str(OmegaConf.to_container(settings))))
+    return cast(dict[str, Any], OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)), references
+
+
 class _Composer:
     """Composes each choice of YAML files once, and applies the plain values to a copy. Composing takes far longer."""
 
     def __init__(self, loader: Loader, config_name: str) -> None:
         self.loader, self.config_name, self.parser = loader, config_name, OverridesParser.create(loader)
         self.composed: dict[tuple[str, ...], DictConfig] = {}
+        self.resolved: dict[tuple[str, ...], tuple[dict[str, Any], str]] = {}
+        self.parsed = cache(self.parser.parse_override)
 
     def __call__(self, overrides: Sequence[Override]) -> DictConfig:
         early = [one for one in overrides if _is_early(one)]
@@ -184,6 +200,29 @@ class _Composer:
             with _naming_an_unknown_key([override]):
                 self.loader._apply_overrides_to_config([override], config)
         return config
+
+    def values(self, line: Sequence[str]) -> dict[str, Any]:
+        """The resolved settings. Most sweeps vary only numbers, which are set in a plain copy: OmegaConf's is slow."""
+        overrides = list(map(self.parsed, line))
+        count = len(list(takewhile(lambda one: _is_early(one) or _sets_a_number(one), reversed(overrides))))
+        last = overrides[len(overrides) - count :]  # nothing that comes after these could undo them
+        numbers = list(filter(_sets_a_number, last))
+        rest = [*overrides[: len(overrides) - count], *filter(_is_early, last)]
+        if (lines := tuple(str(one.input_line) for one in rest)) not in self.resolved:
+            try:
+                self.resolved[lines] = _resolved(self(rest))
+            except OmegaConfBaseException:  # one of the numbers may be what is missing
+                return _resolved(self(overrides))[0]
+        values, references = copy.deepcopy(self.resolved[lines])
+        for override in numbers:
+            *sections, name = path = override.key_or_group.split(".")
+            section = reduce(
+                lambda part, key: part.get(key) if isinstance(part, dict) else None, sections, cast(Any, values)
+            )
+            if not isinstance(section, dict) or name not in section or any(part in references for part in path):
+                return _resolved(self(overrides))[0]
+            section[name] = override.value()
+        return values
 
     def _load(self, overrides: Sequence[Override]) -> DictConfig:
         # As additions, so that a key which the launcher or sweeper lacks reaches its reader and gets a message.

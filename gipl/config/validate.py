@@ -7,7 +7,6 @@ from functools import reduce
 from operator import getitem
 from typing import Any
 
-from omegaconf import DictConfig, OmegaConf
 from pydantic import BaseModel, ValidationError
 
 from gipl.config.component import Component
@@ -34,9 +33,7 @@ def unknown_key(key: str) -> str:
     return f"There is no setting {key}.{guess} `gipl train --help` lists them all."
 
 
-def validate(composed: DictConfig) -> Config:
-    settings = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-    values: Any = OmegaConf.to_container(settings, resolve=True, throw_on_missing=True)
+def validate(values: dict[str, Any]) -> Config:
     try:
         config = Config.model_validate(values)
     except ValidationError as error:

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from gipl.data.images import SUFFIXES, with_sizes
 from gipl.data.records import Image, Images
 from gipl.data.tree import Tree, shared_start
+from gipl.data.video import is_video
 from gipl.errors import UserError, first_few, raise_faults
 from gipl.terminal import counted
 
@@ -36,6 +37,7 @@ class ImageList(NamedTuple):
     images: Images  # numbered from 1, in the order of their names
     faults: list[UserError]  # one for each image whose header cannot be read
     notes: list[str]  # on what was passed over
+    videos: dict[str, Path]  # those of the inputs themselves that are videos, by name
 
 
 def list_images(inputs: Sequence[Path], skip: Path) -> ImageList:
@@ -46,29 +48,33 @@ def list_images(inputs: Sequence[Path], skip: Path) -> ImageList:
     is_skipped = cache(lambda folder: folder.resolve().is_relative_to(skip.resolve()))
     for source in inputs:
         if not source.exists():
-            raise UserError(f"{source} does not exist. Give an image, or a folder of images.")
+            raise UserError(f"{source} does not exist. Give an image, a folder of images, or a video.")
     starts = [_absolute(source if source.is_dir() else source.parent).parts for source in inputs]
     depth = len(shared_start(*starts))
 
-    paths, others, outputs = {}, defaultdict(list), list[Path]()
+    paths, videos, others, outputs = {}, {}, defaultdict(list), list[Path]()
     for source, start in zip(inputs, starts, strict=True):
         tree, is_file = Tree(source), source.is_file()
         outputs += [folder for folder in tree.skipped if not (is_skipped(folder) or skip.parent == folder.parent)]
         for path in (path for path in tree.files if is_file or not is_skipped(path.parent)):
-            if is_file or path.name.lower().endswith(SUFFIXES):
-                paths["/".join([*start[depth:], *tree.folders_of(path), path.name])] = path
+            name = "/".join([*start[depth:], *tree.folders_of(path), path.name])
+            if is_file and is_video(path):
+                videos[name] = path
+            elif is_file or path.name.lower().endswith(SUFFIXES):
+                paths[name] = path
             elif not path.name.lower().endswith(SIDECARS):
                 others[path.suffix.lower() or "other"].append(path)
     notes = [
         f"Not read as images: {counted(len(own), f'{kind} file')} ({first_few(own)})." for kind, own in others.items()
     ]
     notes += [f"Not read, since they hold earlier predictions: {first_few(outputs)}."] if outputs else []
-    if not paths:
+    notes += ["To read a video, give its own path."] * any(is_video(own[0]) for own in others.values())
+    if not paths and not videos:
         where = f"{inputs[0]} holds" if len(inputs) == 1 else "These folders hold"
         raise UserError(" ".join([f"{where} no images. These endings are read: {' '.join(SUFFIXES)}.", *notes]))
     faults: list[UserError] = []
     named = (Image(number, name, paths[name], 0, 0) for number, name in enumerate(sorted(paths), start=1))
-    return ImageList(tuple(with_sizes(named, faults)), faults, notes)
+    return ImageList(tuple(with_sizes(named, faults)), faults, notes, videos)
 
 
 def _absolute(path: Path) -> Path:

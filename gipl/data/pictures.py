@@ -171,11 +171,16 @@ def _name_bar(name: str, width: int) -> PIL.Image.Image:
     return bar
 
 
-def save_picture(path: Path, image: Image, classes: Sequence[str]) -> None:
-    """One image with its detections, above a legend with the count of each class."""
+def with_detections(image: Image, classes: Sequence[str]) -> PIL.Image.Image:
     longer = max(image.width, image.height)
     drawn = _drawn(image, min(PICTURE_SIDE, max(longer, 960)) / longer, False)
     _caption_boxes(drawn, image, classes)
+    return drawn
+
+
+def save_picture(path: Path, image: Image, classes: Sequence[str]) -> None:
+    """One image with its detections, above a legend with the count of each class."""
+    drawn = with_detections(image, classes)
     counts = Counter(box.label for box in image.boxes)
     counted = [f"{_shown(name)}: {counts[label]}" for label, name in enumerate(classes)]
     legend = _legend((image,), counted, _shown(image.name), False, class_colour, max(drawn.width, 400))

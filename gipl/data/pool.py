@@ -42,7 +42,7 @@ def pool_on_offer(config: Config, dataset: Dataset, support: Split) -> tuple[Ima
     if wanted == "rest":
         images = dataset.splits["train"].images if "train" in dataset.splits else ()
     elif (folder := dataset.root / Path(wanted).expanduser()).is_dir():
-        found, _, notes = all_images(folder, output)
+        found, _, notes, _ = all_images(folder, output)
         images = tuple(replace(image, name=f"{folder.name}/{image.name}") for image in found)
     else:
         raise UserError(

@@ -10,6 +10,7 @@ MANIFEST = ".gipl-predict.json"  # the files that gipl made, besides the boxes f
 RECORD = "model_labelled.gipl"  # every box as gipl wrote it, so that corrections can be told from it
 IMAGES, LABELS = "images", "labels"  # YOLO's trainers need these names, so IMAGES then takes the place of ORIGINALS
 COUNTS, TO_CORRECT = "counts.csv", "to_correct.csv"
+UNFINISHED = ".gipl-unfinished"  # a folder for the frames and boxes of a command that has not ended
 SIGNATURE = "Written by gipl."  # at the start of every COCO file of ours
 
 

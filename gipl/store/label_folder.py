@@ -30,6 +30,7 @@ class LabelFolder:
         self.homes = homes
         self.paths = {} if form == "coco" else {name: self._label_path(home) for name, home in homes.items()}
         self._check_names()
+        self._check_corrected(images)
         self.classes = list(dict.fromkeys([*self._listed_classes(), *classes]))
 
     def image_path(self, name: str, source: Path) -> str:
@@ -59,6 +60,18 @@ class LabelFolder:
         if self.form == "yolo" and not self.earlier.images and (self.out / "data.yaml").exists():
             raise UserError(
                 f"{self.out / 'data.yaml'} is a file that gipl predict did not write. Choose another --out."
+            )
+
+    def _check_corrected(self, images: Images) -> None:
+        """Cameras reuse their file names, and a correction must not end up on another photo."""
+        corrected = self.corrected()
+        copies = ((image, self.out / self.homes[image.name]) for image in images if image.name in corrected)
+        if other := [
+            image.name for image, copy in copies if copy.is_file() and file_digest(copy) != file_digest(image.path)
+        ]:
+            raise UserError(
+                f"{self.out} has corrected labels for other images of these names: {first_few(other)}. "
+                "Rename the new ones, or choose another --out."
             )
 
     def _listed_classes(self) -> list[str]:

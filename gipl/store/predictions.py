@@ -7,9 +7,10 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from gipl.data.export import INFO, CategoryIds, coco_file
-from gipl.data.pictures import save_picture
+from gipl.data.pictures import save_picture, with_detections
 from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, MANIFEST, ORIGINALS, PICTURES, TO_CORRECT
 from gipl.data.records import Images
+from gipl.data.video import Video
 from gipl.errors import UserError
 from gipl.files import digest, hardlink, read_json, write_json
 from gipl.spreadsheet import write_csv
@@ -38,18 +39,25 @@ def check_replaceable(out: Path, inputs: Sequence[Path], form: str) -> None:
 
 
 def write_predictions(
-    labels: LabelFolder, found: Images, classes: Sequence[str], category_ids: CategoryIds, to_correct: Images
+    labels: LabelFolder,
+    found: Images,
+    classes: Sequence[str],
+    category_ids: CategoryIds,
+    to_correct: Images,
+    videos: Sequence[Video],
 ) -> None:
     """Replace the earlier output. What the user has added or corrected stays, and so do the images that were read."""
     out, place = labels.out, labels.out.resolve()
     sources = {image.name: _location(image.path) for image in found}
-    pictures = {f"{PICTURES}/{image.name}.jpg": image for image in found}
+    frames = {f"{PICTURES}/{one.name}.mp4": [i for i in found if i.name.startswith(f"{one.name}/")] for one in videos}
+    in_videos = {image.name for own in frames.values() for image in own}
+    pictures = {f"{PICTURES}/{image.name}.jpg": image for image in found if image.name not in in_videos}
     homes = {name: labels.image_path(name, path) for name, path in sources.items()}
     copies = {homes[name]: path for name, path in sources.items() if path != _location(out / homes[name])}
     before, read = _made_before(out), set(sources.values())
     if taken := [name for name in copies if (name not in before and (out / name).exists()) or place / name in read]:
         raise UserError(f"{out / taken[0]} is in the way of {copies[taken[0]]}. Choose another --out.")
-    made = {*pictures, *copies, *FILES, *labels.files(), *(name for name in before if place / name in read)}
+    made = {*pictures, *frames, *copies, *FILES, *labels.files(), *(name for name in before if place / name in read)}
 
     write_json(out / MANIFEST, sorted(made | before))  # first, so that a command that is stopped leaves no orphans
     write_json(out / BOXES, _with_digest(coco_file(found, classes, category_ids)))
@@ -61,8 +69,10 @@ def write_predictions(
     rows = ([image.name, *(own[at] for at in range(len(classes)))] for image, own in zip(found, counts, strict=True))
     write_csv(out / COUNTS, ["file_name", *classes], rows)
     write_csv(out / TO_CORRECT, ["file_name"], ([image.name] for image in to_correct))
-    for name, image in track(list(pictures.items()), "Drawing"):
+    for name, image in track(list(pictures.items()), "Drawing") if pictures else ():
         save_picture(out / name, image, classes)
+    for video, (name, own) in zip(videos, frames.items(), strict=True):
+        video.save_drawn(out / name, (with_detections(image, classes) for image in track(own, f"Drawing {video.name}")))
     write_json(out / MANIFEST, sorted(made | (before & kept)))
 
 
