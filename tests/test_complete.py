@@ -73,7 +73,7 @@ def test_complete_images_get_no_pseudo_box_and_empty_ones_are_background(train, 
 @pytest.mark.usefixtures("with_empty")
 def test_an_empty_image_is_background_only_if_the_run_judges_so(train, steps, monkeypatch, capsys):
     verdicts(monkeypatch, lambda image: image.name != "train_7.png")
-    run = train(ALL, "train.steps=8", "refine=auto", "dataset.tile=64")
+    run = train(ALL, "train.steps=8", "refine=auto", "refine.map_patches=16", "dataset.tile=80")
     assert "1 train image: unlabelled, since they have no box, but may show objects." in capsys.readouterr().out
     result = tiny.read(run / "result.json")
     assert (result["data"]["support_images"], result["rounds"][0]["pseudo_boxes"]) == (7, 0)
@@ -139,7 +139,9 @@ def test_without_a_scored_split_each_complete_image_is_predicted_by_a_model_that
         return detect(runner, images, *arguments)
 
     monkeypatch.setattr(cross_validation, "detect", checking)
-    run = train(ALL, "dataset.complete=all", "refine=auto", "train.steps=8", "detector.flips=[]")
+    run = train(
+        ALL, "dataset.complete=all", "refine=auto", "refine.map_patches=16", "train.steps=8", "detector.flips=[]"
+    )
     assert sorted(scored) == [f"train_{n}.png" for n in range(8)]
     assert "Cross-validated on 8 complete images with 32 objects: precision" in capsys.readouterr().out
     assert tiny.read(run / "result.json")["cross_validation"]["folds"] == 3
@@ -206,3 +208,8 @@ def test_one_unfinished_or_unopened_image_among_many_is_found():
     seen = [*scenes(rng, 12, 4, 0), *scenes(rng, 1, 1, 12, 12), *scenes(rng, 10, 0, 0, 13), *scenes(rng, 1, 0, 12, 23)]
     verdict = weigh(seen, tuple(one.image for one in seen), CompletenessConfig(), 0)
     assert [name for name, is_complete in verdict.complete.items() if not is_complete] == ["12", "23"]
+
+
+def test_a_judged_run_is_paired_with_the_plain_fine_tune_of_its_sweep(plan):
+    default, plain = (plan(ALL, "refine=auto", f"branch={branch}") for branch in ("pseudo", "finetune"))
+    assert default.plain_key == plain.score_key(plain.final)

@@ -26,7 +26,14 @@ def curve_of(run):
 @pytest.mark.usefixtures("own_classes")
 def test_two_processes_give_one_process_s_gradients_resume_and_score_each_image_once(tiny_run, data, capfd):
     tiny.edit(data / "annotations/train.json", tiny.uneven)
-    method = ["shots=all", "detector.batch_size=4", "threshold.score=0.9", "branch.rounds=2", "lora.rank=2"]
+    method = [
+        "shots=all",
+        "dataset.complete=none",
+        "detector.batch_size=4",
+        "threshold.score=0.9",
+        "branch.rounds=2",
+        "lora.rank=2",
+    ]
     probe = ["+callbacks.probe._target_=own_classes.Gradients", "train.precision=float32", "eval.max_detections=9"]
     command, shared = ["train", *tiny_run(*method, *probe)], ["train.devices=2", "train.accumulate=2"]
     main([*command, "output_dir=alone"])

@@ -384,7 +384,7 @@ def test_check_lists_every_missing_or_broken_file_without_torch(shapes):
 
 def test_check_and_training_report_the_same_repairs(data, checked, plan):
     tiny.edit(data / "annotations/train.json", lambda file: file["annotations"][0].update(bbox=[5, 5, 0, 9]))
-    [note] = checked("dataset=coco", f"dataset.root={data}")["notes"]
+    [note] = checked("dataset=coco", f"dataset.root={data}", "shots=2", "shot=image")["notes"]
     assert note == "train: 1 box dropped for having no size."
     assert note in plan().task.notes
 

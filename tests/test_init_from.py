@@ -55,7 +55,7 @@ def test_a_known_class_starts_with_the_earlier_scores_and_its_adapters_merged(tr
 
 def test_the_new_run_is_whole_without_the_old_one(train, other, capsys):
     first = train("lora.rank=2", "+dataset.prompts={red_square: square}")
-    second = train(f"init_from={first}", "lora.rank=4", "refine=auto", root=other)
+    second = train(f"init_from={first}", "lora.rank=4", "refine=auto", "refine.map_patches=16", root=other)
     assert "Classes that stay in the model, but have no given box here: red_square." in capsys.readouterr().out
     image = next((other / "test").iterdir())
     before = gipl.load(second).predict(image, min_score=0)

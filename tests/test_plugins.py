@@ -57,8 +57,8 @@ def test_the_worked_example_can_be_swept_and_reported_beside_the_default(own, ti
     main(["report", "outputs"])
     assert [row["method"] for row in rows("methods")] == [
         "pseudo-labels",
-        "pseudo-labels, RelativeThreshold, threshold.ratio=0.2",
-        "pseudo-labels, RelativeThreshold, threshold.ratio=0.99",
+        "pseudo-labels by RelativeThreshold, threshold.ratio=0.2",
+        "pseudo-labels by RelativeThreshold, threshold.ratio=0.99",
     ]
     assert "relative_threshold" not in sys.modules
 

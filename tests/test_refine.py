@@ -38,7 +38,7 @@ def test_it_leaves_the_detector_as_it_is_and_is_reported_before_and_after(tiny_r
         "pseudo-labels": alone["metrics"]["AP50"],
         "pseudo-labels, with second stage": refined["metrics"]["AP50"],
     }
-    assert "before: without the second stage" in Path("outputs/report/report.html").read_text()
+    assert "without the second stage" in Path("outputs/report/report.html").read_text()
 
 
 @pytest.mark.parametrize(

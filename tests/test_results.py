@@ -14,9 +14,10 @@ import tiny_models
 from gipl.hub.specs import RESULTS_VERSION
 
 RECORDED = Path(__file__).parent / "samples" / f"results-version{RESULTS_VERSION}"
+LORA_RECIPE = ("detector.lora_blocks=all", "detector.lora_lr=3e-4")  # as it was when the values were recorded
 RUNS = {
     "default": ("owlvit", "branch.rounds=2"),
-    "algorithm_1": ("owlvit", "threshold.score=0.3", "branch.rounds=1", "lora.rank=2", "augment=ets"),
+    "algorithm_1": ("owlvit", "threshold.score=0.3", "branch.rounds=1", "lora.rank=2", "augment=ets", *LORA_RECIPE),
     "generative": ("owlvit", "branch=generative", "generator.min_images=4", "dataset.tile=80"),
     "refined": ("owlvit", "branch=finetune", "refine=auto", "refine.map_patches=16", "refine.tighten_from=0.001"),
     **{name: (name, "branch=finetune") for name in ("detr", "grounding_dino", "glip", "diffusiondet")},

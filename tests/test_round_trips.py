@@ -187,7 +187,9 @@ def test_the_tutorial_runs_with_corrections_from_the_true_labels(data, read, tin
     truth = read(data)
     commands = re.findall(r"^gipl (.*?)(?: +#.*)?$", (HOME / "docs/tutorial.md").read_text(), re.MULTILINE)
     small = [
-        word for word in tiny_run("refine=auto") if word.startswith(("detector", "refine", "train", "dataset.tile"))
+        word
+        for word in tiny_run("refine=auto", "refine.map_patches=16")
+        if word.startswith(("detector", "refine", "train", "dataset.tile"))
     ]
     run, results = None, []
     for line in commands:

@@ -73,9 +73,9 @@ def test_a_draw_says_how_many_boxes_it_leaves_out(plan):
 
 def test_all_shots_are_every_box_of_every_labelled_image(plan, data):
     tiny.edit(data / "annotations/train.json", lambda file: file.update(annotations=file["annotations"][4:]))
-    task = plan("shots=all").task
+    task = (planned := plan("shots=all", "dataset.complete=none")).task
     assert [len(image.objects) for image in task.support.images] == [4] * 7
-    assert task.notes == ("Left out of training for having no boxes: 1 image.",)
+    assert planned.notes[1].startswith("1 train image: unlabelled, since they have no box")
 
 
 def test_too_few_images_are_used_and_named(plan):

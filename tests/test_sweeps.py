@@ -95,7 +95,7 @@ def test_each_value_of_the_accept_threshold_gets_its_own_folder_and_they_share_t
     assert counts[0.01] > counts[0.2] >= counts[0.6]
     assert len(trained("outputs", "warmup")) == 1
     main(["report", "outputs"])
-    assert "auto, threshold.accept_threshold=0.2" in Path("outputs/report/methods.csv").read_text()
+    assert "pseudo-labels, threshold.accept_threshold=0.2" in Path("outputs/report/methods.csv").read_text()
 
 
 def test_a_lock_that_is_held_too_long_or_cannot_be_had_is_done_without(tmp_path, monkeypatch):
@@ -210,7 +210,8 @@ def test_status_believes_a_run_only_while_its_process_shows_signs_of_life(train,
 def test_the_wrong_folder_gets_a_message_that_names_the_right_one(train, refusal, command):
     run = train("branch=zero_shot")
     assert "not a folder" in refusal(command, "nowhere")
-    assert all(refusal(command, wrong).endswith(f"\n  {run.parent}") for wrong in (run, run.parent.parent))
+    wrong = [run.parent.parent, run][: 1 if command == "report" else 2]  # a run has a report of its own
+    assert all(refusal(command, folder).endswith(f"\n  {run.parent}") for folder in wrong)
     tiny.edit(run / "result.json", lambda result: result.pop("identity"))
     assert command == "status" or "lacks identity" in refusal(command, run.parent)
     [record] = run.parent.glob("sweeps/*.json")

@@ -84,7 +84,7 @@ def test_a_stopped_job_resumes_and_gives_the_same_files(run, data, monkeypatch):
 
 
 def test_without_its_second_stage_a_model_is_its_detector_alone(train, data, refusal):
-    refined, alone = train("refine=auto"), train()
+    refined, alone = train("refine=auto", "refine.map_patches=16"), train()
     for run, out, flags in ((refined, "a", ["--refine", "none"]), (alone, "b", []), (refined, "c", [])):
         main(["predict", str(run), str(data / "test"), "--out", out, "--min-score", "0", *flags])
     assert tiny.read("a/predictions.json") == tiny.read("b/predictions.json") != tiny.read("c/predictions.json")

@@ -23,7 +23,7 @@ from gipl.execution.cross_validation import cross_validate
 from gipl.execution.refining import complete_refinement, saved_refiner
 from gipl.execution.stages import StageContext
 from gipl.experiment import UNREFINED
-from gipl.files import digest, read_json, write_json
+from gipl.files import digest, read_json, remove_drafts, write_json
 from gipl.hub.card import MODEL, Output, RefinerCard
 from gipl.inference.detect import detect
 from gipl.inference.model_files import publish, save_detector
@@ -174,6 +174,7 @@ def _predict_share(
 
 def _store_scores(path: Path, scores: dict[str, Any]) -> None:
     write_json(path, {"scores": scores, "checksum": digest(scores)})
+    remove_drafts(path)
 
 
 def _stored_scores(path: Path) -> dict[str, Any] | None:

@@ -152,7 +152,9 @@ class Plan:
 
 def plan_run(config: Config, tasks: Tasks) -> Plan:
     plan = bare_plan(config, tasks)
-    plain = bare_plan(config.as_plain_finetune, tasks) if config.trains else None
+    # It keeps the second stage, whose encoder has a part in judging which images are complete.
+    settings = config.as_plain_finetune.changed({"refine.name": config.refine.name})
+    plain = bare_plan(settings, tasks) if config.trains else None
     notes = advice(config.detector.name, plan.weights[0], plan.task, plan.setup.model)
     return replace(plan, advice=notes, plain_key=plain.score_key(plain.final) if plain else None)
 
