@@ -1,5 +1,6 @@
 """Complete, partial and empty images."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -213,3 +214,10 @@ def test_one_unfinished_or_unopened_image_among_many_is_found():
 def test_a_judged_run_is_paired_with_the_plain_fine_tune_of_its_sweep(plan):
     default, plain = (plan(ALL, "refine=auto", f"branch={branch}") for branch in ("pseudo", "finetune"))
     assert default.plain_key == plain.score_key(plain.final)
+
+
+def test_many_verified_images_do_not_vouch_for_a_few_half_labelled_ones():
+    rng = np.random.default_rng(0)
+    verified = [replace(one, image=replace(one.image, complete=True)) for one in scenes(rng, 25, 6, 0)]
+    seen = [*verified, *scenes(rng, 4, 6, 6, 25)]
+    assert not any(weigh(seen, tuple(one.image for one in seen), CompletenessConfig(), 0).complete.values())

@@ -110,8 +110,9 @@ def test_an_export_from_cvat_is_told_from_what_gipl_wrote(predict, reread):
 
 def test_labels_drawn_without_the_models_boxes_are_not_taken_for_corrections(predict, reread):
     predict()
-    box = {"image_id": 1, "category_id": 1, "bbox": [40, 41, 13, 7]}
-    tiny.edit(Path("out/predictions.json"), lambda file: file.update(annotations=[box]))
+    own = [{"image_id": number, "category_id": 1, "bbox": [40, 41, 13, 7]} for number in range(1, 9)]
+    by_chance = tiny.read("out/predictions.json")["annotations"][0]
+    tiny.edit(Path("out/predictions.json"), lambda file: file.update(annotations=[*own, by_chance]))
     assert {image.complete for image in reread("coco")[1].values()} == {None}
 
 

@@ -72,7 +72,7 @@ class Finder:
     def find(self, written: str, source: Path, split: str | None) -> Path:
         """The image that the file `source` of `split` calls `written`, which may be a path on another machine."""
         if source.name == BOXES:  # `gipl predict` writes exact paths
-            for exact in (source.parent / folder / written for folder in (ORIGINALS, IMAGES, "")):
+            for exact in (source.parent / folder / written for folder in (ORIGINALS, "", IMAGES)):
                 if _exists(exact):
                     return exact
         *folders, name = written.strip().replace("\\", "/").split("/")

@@ -111,16 +111,19 @@ def draw_apart(
 def split_by_training(images: Images, run: Path) -> tuple[Images, Images]:
     """The images that a finished run has not trained on, and those that it has.
 
-    A support image is known by its file's name, its size and a given box.
+    A support image is known by its file's name, its size and a given box, or by having none.
     """
-    given = set()
+    given, empty = set(), set()
     with suppress(FileNotFoundError):  # a model can be copied without it
         support = read_json(run / "support.json")
         known = {one["id"]: (Path(one["file_name"]).stem, one["width"], one["height"]) for one in support["images"]}
         given = {(known[box["image_id"]], *map(round, box["bbox"])) for box in support["annotations"]}
+        empty = set(known.values()) - {file for file, *_ in given}
 
     def is_new(image: Image) -> bool:
         file = Path(image.name).stem, image.width, image.height
+        if not image.boxes:
+            return file not in empty
         return given.isdisjoint((file, *map(round, xywh(box))) for box in image.boxes)
 
     return tuple(filter(is_new, images)), tuple(filterfalse(is_new, images))

@@ -17,6 +17,7 @@ from gipl.files import read_json
 
 ROUNDING = 1.5  # px that a tool may move an edge by, in saving a box that nobody has touched
 SMALLEST = 3  # px: a tool or our own reader may drop a smaller box
+MIN_FROM_MODEL = 0.25  # the share of an export's boxes that shows that it began as the model's
 LEVELS = 3  # the record may lie in the dataset's folder, or in one of the two above it
 
 NamedBox = tuple[str, Corners]  # with its class
@@ -51,8 +52,8 @@ def read_record(folder: Path) -> Record | None:
     return record
 
 
-def compare(written: Sequence[NamedBox], found: Sequence[NamedBox], classes: Collection[str]) -> tuple[bool, bool]:
-    """Whether the boxes `found` are just those `written`, and whether any is. Renaming a class changes nothing."""
+def compare(written: Sequence[NamedBox], found: Sequence[NamedBox], classes: Collection[str]) -> tuple[bool, int]:
+    """Whether the boxes `found` are just those `written`, and how many are. Renaming a class changes nothing."""
     before, now = (np.array([corners for _, corners in boxes]).reshape(-1, 4) for boxes in (written, found))
     names, is_gone = (
         np.array([name for name, _ in written], object),
@@ -62,7 +63,7 @@ def compare(written: Sequence[NamedBox], found: Sequence[NamedBox], classes: Col
         is_gone[:, None] | (names[:, None] == np.array([name for name, _ in found], object))
     )
     may_go = is_gone | ((before[:, 2:] - before[:, :2]).min(axis=1) < SMALLEST)
-    return bool((same.any(axis=1) | may_go).all() and same.any(axis=0).all()), bool(same.any())
+    return bool((same.any(axis=1) | may_go).all() and same.any(axis=0).all()), int(same.any(axis=0).sum())
 
 
 def with_model_labels(dataset: Dataset, form: str) -> Dataset:
@@ -74,16 +75,17 @@ def with_model_labels(dataset: Dataset, form: str) -> Dataset:
     for name, written in record.images.items():
         by_stem[_stem(name), written.size].append(written)
 
-    outcomes: dict[Path, list[tuple[bool, bool]]] = {}
+    is_untouched, boxes, from_model = {}, 0, 0
     for image in (image for split in dataset.splits.values() for image in split.images if image.review == "saved"):
         found = [(dataset.classes[box.label], box.xyxy) for box in image.boxes]
-        alike = by_stem[_stem(image.name), (image.width, image.height)]
-        outcomes[image.path] = [compare(written.boxes, found, dataset.classes) for written in alike]
-    # If no box of the model's is left anywhere, these labels were drawn without them, and may be partial.
-    if not any(has_any for own in outcomes.values() for _, has_any in own):
+        if alike := by_stem[_stem(image.name), (image.width, image.height)]:
+            is_untouched[image.path], same = max(compare(written.boxes, found, dataset.classes) for written in alike)
+            boxes, from_model = boxes + len(found), from_model + same
+    # Labels in another file than gipl wrote may have been drawn without the model's boxes, and may then be partial.
+    if not (form == record.format != "coco" or from_model >= max(1, MIN_FROM_MODEL * boxes)):
         return dataset
     splits = {
-        name: replace(one, images=tuple(_marked(i, outcomes) for i in one.images))
+        name: replace(one, images=tuple(_marked(i, is_untouched) for i in one.images))
         for name, one in dataset.splits.items()
     }
     notes = []
@@ -107,7 +109,7 @@ def _stem(name: str) -> str:
     return UPLOAD_PREFIX.sub("", PureWindowsPath(name).stem)
 
 
-def _marked(image: Image, outcomes: Mapping[Path, Sequence[tuple[bool, bool]]]) -> Image:
-    if not (own := outcomes.get(image.path)):
+def _marked(image: Image, is_untouched: Mapping[Path, bool]) -> Image:
+    if image.path not in is_untouched:
         return image
-    return replace(image, review="untouched" if any(is_same for is_same, _ in own) else "corrected")
+    return replace(image, review="untouched" if is_untouched[image.path] else "corrected")

@@ -86,7 +86,10 @@ def _judge(stage: Judgement, context: StageContext, support: Images) -> dict[str
             seen.append(see(image, found, describe, stage.proposing))
         return seen
 
-    seen = look_at(spread_over_classes(tiles, MAX_LABELLED, seed), "Comparing the labelled images")
+    undecided, known = (tuple(tile for tile in tiles if bool(tile.complete) == is_known) for is_known in (False, True))
+    labelled = spread_over_classes(undecided, MAX_LABELLED, seed)
+    labelled += spread_over_classes(known, MAX_LABELLED - len(labelled), seed)
+    seen = look_at(labelled, "Comparing the labelled images")
     empty, verdict = [image.name for image in support if image.complete is None and not image.objects], None
     for start in range(0, max(1, len(empty)), EMPTY_AT_A_TIME):
         names = empty[start : start + EMPTY_AT_A_TIME]

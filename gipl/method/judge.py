@@ -21,6 +21,9 @@ class Judgement(Stored):
 
 
 def judge(parent: Stage, inputs: Inputs, config: Config) -> Judgement:
-    encoder = (inputs.refine_weights[0], config.refine.subset(RefinerSettings)) if config.refines else None
+    encoder = None
+    if config.refines:  # with only the settings of the descriptors, so that the others share the trained detector
+        sizes = RefinerSettings(crop_size=config.refine.crop_size, map_patches=config.refine.map_patches)
+        encoder = inputs.refine_weights[0], sizes
     proposing = config.threshold.subset(Proposing)
     return Judgement(parent=parent, encoder=encoder, settings=config.completeness, proposing=proposing)

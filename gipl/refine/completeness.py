@@ -37,7 +37,7 @@ class Seen:
 
 @dataclass(frozen=True)
 class Verdict:
-    complete: dict[str, bool]  # by the name of each image that was seen
+    complete: dict[str, bool]  # by the name of each undecided image that was seen
     of_the_rest: bool  # whether the labelled images that were not seen are complete
     missing: float  # the estimated objects without a box, for each given box
 
@@ -60,14 +60,18 @@ def weigh(seen: Sequence[Seen], support: Images, settings: CompletenessConfig, s
     given, others = _held_out_scores(seen, seed)
     median, quartile = torch.cat(list(given.values())).quantile(torch.tensor([0.5, 0.25]))
     likely, possible = ({name: int((own >= at).sum()) for name, own in others.items()} for at in (median, quartile))
-    labelled, empty = ([name for name, own in given.items() if bool(len(own)) == has] for has in (True, False))
+    undecided = {one.image.name for one in seen if not one.image.complete}  # the others only teach the regression
+    labelled, empty = (
+        [n for n, own in given.items() if n in undecided and bool(len(own)) == has] for has in (True, False)
+    )
 
     # A few images with many unlabelled objects do not make the others partial.
     partial = [name for name in labelled if likely[name] > max(1, len(given[name]) / 2)]
     rest = [name for name in labelled if name not in partial or 3 * len(partial) > len(labelled)]
     boxes = sum(len(given[name]) for name in rest)
     are_complete = 2 * sum(likely[name] for name in rest) <= settings.max_missing * boxes
-    if one_box_each(support):  # whoever labels one object in each image picks a clear one, and the others score lower
+    if one_box_each(tuple(image for image in support if not image.complete)):
+        # Whoever labels one object in each image picks a clear one, and the others score lower.
         are_complete &= sum(possible[name] for name in rest) / 0.75 <= settings.max_missing_one_box * boxes
 
     # Empty label files that a tool wrote for unopened images show objects about as often as the labelled images do.
@@ -75,7 +79,7 @@ def weigh(seen: Sequence[Seen], support: Images, settings: CompletenessConfig, s
     are_empty &= sum(possible[name] > 0 for name in empty) <= len(empty) / 2
     complete = {name: are_complete and name not in partial for name in labelled}
     complete |= {name: are_empty and not likely[name] and possible[name] < 3 for name in empty}
-    missing = 2 * sum(likely[name] for name in labelled) / sum(len(own) for own in given.values())
+    missing = 2 * sum(likely[name] for name in labelled) / max(1, sum(len(given[name]) for name in labelled))
     return Verdict(complete, are_complete and not partial, missing)
 
 

@@ -59,7 +59,7 @@ def save_chart(chart: Chart, png: Path) -> None:
     title, font = drawable(chart.title)
     with matplotlib.rc_context({"pdf.fonttype": 42}), warnings.catch_warnings(action="ignore"):
         count, labels = len(chart.panels), [line.label for line in chart.panels[0].lines]
-        columns = max(1, min(3, 66 // (8 + max(map(len, labels), default=0)))) if chart.steps else 3
+        columns = max(1, min(3, 80 // (8 + max(map(len, labels), default=0)))) if chart.steps else 3
         below = 0.62 + 0.21 * (math.ceil(len(labels) / columns) if chart.steps else 1)  # inches, for the legend
         height = 3.4 + below
         figure = Figure(figsize=(5.4 * count, height))

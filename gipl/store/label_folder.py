@@ -89,7 +89,7 @@ class LabelFolder:
         corrected = self.corrected()  # only now, since the tool may have been open all the while
         fresh = [image for image in found if image.name not in corrected]
         contents = {image.name: self._content(image) for image in fresh if self.paths}
-        images = {name: written for name, written in self.earlier.images.items() if name in corrected}
+        images = {name: old for name, old in self.earlier.images.items() if name in corrected and old.file}
         for image in fresh:
             boxes = tuple((self.model_classes[box.label], box.xyxy) for box in image.boxes)
             file = hashlib.sha256(contents[image.name]).hexdigest() if self.paths else None
