@@ -2,8 +2,9 @@
 
     python -m benchmarks.correction_loop OUTPUT_DIR data_dir=DATA [--only DATASET ...] [--seed N]
 
-Three arms label the same photos. Two correct five images in each cycle, chosen by gipl's ranking or at random. The
-third draws every box of random images from scratch, for as many edits as the first has made.
+Three arms label the same photos. Two correct five images in each cycle, chosen by gipl's ranking or at random. As
+in `gipl predict`, the first five are always random. The third draws every box of random images from scratch, for
+as many edits as the first has made.
 """
 
 import argparse
@@ -67,7 +68,7 @@ class Loop:
         truth, done, curve, made, run = {i.path: i for i in self.photos}, list[Image](), [], 0, None
         for _ in range(CYCLES):
             left = tuple(image for image in self.first if truth[image.path] not in done)[
-                : None if arm == "ranked" else EACH
+                : None if arm == "ranked" and run else EACH
             ]
             found = self.predict(run, tuple(replace(image, boxes=()) for image in left)) if run else left
             given = [sum(box.label == at for image in done for box in image.objects) for at in range(len(self.classes))]

@@ -16,6 +16,7 @@ from gipl.data.fingerprints import Fingerprint, Fingerprints, reading_notes
 from gipl.data.image_folders import list_images
 from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, ORIGINALS, PICTURES, TO_CORRECT, UNFINISHED
 from gipl.data.records import Images
+from gipl.data.shots import rng_for
 from gipl.data.tiles import windows
 from gipl.data.video import Video
 from gipl.errors import UserError, listing
@@ -149,14 +150,17 @@ def _label(model: Model, images: Images, min_score: float, journal: Journal) -> 
 def _to_correct(found: Images, classes: Sequence[str], labels: LabelFolder, run: Path | None) -> Images:
     """The images that are neither corrected in this folder nor among those that the run has learned from."""
     corrected, learned, given = labels.corrected(), set(), Counter[str]()
+    if run is None:  # before any training, the images with the most boxes are often just the oddest
+        left = [image for image in found if image.name not in corrected]
+        return tuple(sorted(left, key=lambda image: rng_for(0, "correct", image).random()))
     with suppress(FileNotFoundError):  # a model can be copied without it
-        support = read_json(run / "support.json") if run else {"images": [], "categories": [], "annotations": []}
+        support = read_json(run / "support.json")
         name_of = {category["id"]: category["name"] for category in support["categories"]}
         people = [box for box in support["annotations"] if box["source"] == "given"]
         given.update(name_of[box["category_id"]] for box in people)
         ids = {box["image_id"] for box in people}
         learned = {(Path(i["file_name"]).name, i["width"], i["height"]) for i in support["images"] if i["id"] in ids}
-    left = (i for i in found if i.name not in corrected and (i.path.name, i.width, i.height) not in learned)
+    left = [i for i in found if i.name not in corrected and (i.path.name, i.width, i.height) not in learned]
     return in_order_of_gain(tuple(left), [given[name] for name in classes])
 
 
@@ -166,7 +170,7 @@ def _show_next(labels: LabelFolder, to_correct: Images) -> None:
         say(f"Left as they are, since somebody has made or changed them: {counted(kept, 'label file')}.")
     if not to_correct:
         return
-    say(f"\nTo improve it, correct every box in a few images. These teach the most ({out / TO_CORRECT} ranks all):")
+    say(f"\nTo improve it, correct every box in a few images. Begin with these ({out / TO_CORRECT} has more):")
     say("\n".join(f"  {image.name}" for image in to_correct[:NAMED]))
     folder = out / ORIGINALS if (out / ORIGINALS).is_dir() else out
     where = {
