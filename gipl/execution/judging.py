@@ -1,7 +1,9 @@
 """Judging which images are complete, unless an earlier run has, and the plan that follows from that."""
 
+from collections import Counter
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 from torch import Tensor
@@ -19,6 +21,7 @@ from gipl.execution.stages import StageContext, complete, making
 from gipl.files import atomic_write, read_json, remove_drafts, write_json
 from gipl.inference.views import Predictor
 from gipl.method.judge import Judgement
+from gipl.nn.batches import chunks
 from gipl.nn.tensors import Candidates
 from gipl.planning.plan import Plan
 from gipl.refine.completeness import Seen, see, weigh
@@ -90,16 +93,19 @@ def _judge(stage: Judgement, context: StageContext, support: Images) -> dict[str
     labelled = spread_over_classes(undecided, MAX_LABELLED, seed)
     labelled += spread_over_classes(known, MAX_LABELLED - len(labelled), seed)
     seen = look_at(labelled, "Comparing the labelled images")
-    empty, verdict = [image.name for image in support if image.complete is None and not image.objects], None
-    for start in range(0, max(1, len(empty)), EMPTY_AT_A_TIME):
-        names = empty[start : start + EMPTY_AT_A_TIME]
-        own = tuple(tile for tile in tiles if tile.name in names)
-        if sum(not one.image.objects for one in seen) + len(own) <= MAX_EMPTY_TILES and own:
-            seen += look_at(own, "Comparing the empty images")
-        verdict = weigh(seen, support, stage.settings, seed)
-        if not any(verdict.complete.get(name) for name in names):
+    # Empty images that hide objects would confuse the regression, so they stay in it only if some are background.
+    empty = [image.name for image in support if image.complete is None and not image.objects]
+    verdict, tiles_of = weigh(seen, support, stage.settings, seed), Counter(tile.name for tile in tiles)
+    for names in chunks(empty, EMPTY_AT_A_TIME):
+        totals = accumulate((tiles_of[name] for name in names), initial=len(seen) - len(labelled))
+        names = names[: sum(total <= MAX_EMPTY_TILES for total in totals) - 1]  # each with all its tiles, or not at all
+        if not (own := tuple(tile for tile in tiles if tile.name in names)):
             break
-    assert verdict is not None
+        seen += look_at(own, "Comparing the empty images")
+        with_those = weigh(seen, support, stage.settings, seed)
+        if not any(with_those.complete[name] for name in names):
+            break
+        verdict = with_those
     return {
         "complete": [verdict.complete.get(i.name, verdict.of_the_rest and bool(i.objects)) for i in support],
         "missing": verdict.missing,
