@@ -78,6 +78,7 @@ def test_an_empty_image_is_background_only_if_the_run_judges_so(train, steps, mo
     assert "1 train image: unlabelled, since they have no box, but may show objects." in capsys.readouterr().out
     result = tiny.read(run / "result.json")
     assert (result["data"]["support_images"], result["rounds"][0]["pseudo_boxes"]) == (7, 0)
+    assert [stage["name"] for stage in result["stages"]] == ["rounds"]
     assert "train_7.png" not in (run / "support.json").read_text()
 
     steps.clear()

@@ -18,6 +18,7 @@ from gipl.data.shots import spread_over_classes
 from gipl.data.task import PARTIAL_HOLD_OUT, without_labels
 from gipl.execution.exports import export_labels
 from gipl.execution.stages import StageContext, complete, making
+from gipl.experiment import experiment
 from gipl.files import atomic_write, read_json, remove_drafts, write_json
 from gipl.inference.views import Predictor
 from gipl.method.judge import Judgement
@@ -67,7 +68,9 @@ def judged(plan: Plan, stage: Judgement, context: StageContext, processes: Proce
         say(PARTIAL_HOLD_OUT, "yellow")
         task = replace(task, scored=without_labels(task.scored), notes=(*task.notes, PARTIAL_HOLD_OUT))
     export_labels(plan.folder / "support.json", support, task, "The given boxes")
-    decided_plan = replace(plan, task=task, undecided=plan)
+    # If every image is complete, the run goes on as it would have if it had known that.
+    inputs = replace(plan.inputs, is_all_complete=all(image.complete for image in task.labelled_in_rounds))
+    decided_plan = replace(plan, task=task, experiment=experiment(plan.config, inputs), undecided=plan)
     for line in describe_ways({way: count for way, count in decided_plan.ways.items() if plan.ways.get(way) != count}):
         say(line, "yellow")
     say("If that is wrong, set dataset.complete to all, none, or a file that lists the complete images.", "dim")

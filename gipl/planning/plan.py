@@ -51,6 +51,7 @@ class Plan:
     generated: GeneratedSet
     resources: Resources
     wandb: LoggerConfig | None
+    inputs: Inputs = field(compare=False)  # what `experiment` was made from
     earlier: EarlierRun | None = None  # under `init_from`
     folds: int = 0  # of the cross-validation that takes the place of a score
     undecided: "Plan | None" = None  # once the images have been judged, the plan as it was, which names the folder
@@ -209,6 +210,7 @@ def bare_plan(config: Config, tasks: Tasks) -> Plan:
         generated=generated,
         resources=resources,
         wandb=config.logger if config.logger.name == "wandb" else None,
+        inputs=inputs,
         earlier=earlier,
         folds=config.eval.folds if task.wants_estimate and not config.generates else 0,
     )
