@@ -114,7 +114,7 @@ class Model:
         """Set `min_score` from some of your images, for a detector without a second stage. It takes no labels."""
         count, best = min(len(examples), THRESHOLD_IMAGES), Images()
         for picture in (_picture(examples[at * len(examples) // count]) for at in range(count)):
-            best += self.rank((Image(0, "", Path(), *picture.size),), 1, load=partial(_the, picture))
+            best += self.rank((Image(0, "", Path(), *picture.size),), 1, load=partial(_already_loaded, picture))
         self.min_score = choose_min_score(best, trained_on=False)
 
     def rank(
@@ -130,7 +130,7 @@ class Model:
         return detect(self._runner, images, self._output.nms, max_detections, title, None, load, [self._refiner])[0]
 
 
-def _the(picture: PIL.Image.Image, _: Image) -> PIL.Image.Image:
+def _already_loaded(picture: PIL.Image.Image, _: Image) -> PIL.Image.Image:
     return picture
 
 

@@ -61,9 +61,9 @@ def eval(
         unseen, seen = (
             replace(dataset.splits[split], images=part) for part in split_by_training(dataset.splits[split].images, run)
         )
-        left_out = [f"Left out, since the model was trained on them: {counted(len(seen.images), 'image')}."] * bool(
-            seen.images
-        )
+        left_out = []
+        if seen.images:
+            left_out.append(f"Left out, since the model was trained on them: {counted(len(seen.images), 'image')}.")
         if split == "train" and any(image.review == "untouched" for image in unseen.images):
             unseen = replace(unseen, images=tuple(image for image in unseen.images if image.review != "untouched"))
             left_out.append("Left out: the images whose boxes gipl wrote, and nobody has touched.")

@@ -74,7 +74,7 @@ def predict(
         key = digest([list(map(file_digest, files)), model.detector.base.identity.digest, classes, refine, min_score])
         journal = Journal(out / UNFINISHED / f"{key}.jsonl", digests)
         _label(model, images, min_score, journal)
-    del model  # its memory serves for the boxes
+    del model  # to free its memory before all the boxes are read back from the journal
     gc.collect()
     found = journal.found(images)
     to_correct = _to_correct(found, classes, labels, run)
@@ -122,8 +122,9 @@ def _readable_images(
     for start in range(0, len(listed), CHECKED_AT_A_TIME):
         fingerprints, some = Fingerprints(), listed[start : start + CHECKED_AT_A_TIME]
         faults += fingerprints.faults(some).values()
-        digests |= {path: one.file for path, one in fingerprints.of(some).items()}
-        unusual |= {path: one for path, one in fingerprints.of(some).items() if reading_notes({path: one})}
+        readable = fingerprints.of(some)
+        digests |= {path: one.file for path, one in readable.items()}
+        unusual |= {path: one for path, one in readable.items() if reading_notes({path: one})}
     frames = [frame for one in videos for frame in one.save_frames(out / UNFINISHED / file_digest(one.path)[:16])]
     if not (digests := digests | {frame.path: file_digest(frame.path) for frame in frames}):
         raise UserError(f"No image can be read:{listing(faults)}")
@@ -149,18 +150,19 @@ def _label(model: Model, images: Images, min_score: float, journal: Journal) -> 
 
 def _to_correct(found: Images, classes: Sequence[str], labels: LabelFolder, run: Path | None) -> Images:
     """The images that are neither corrected in this folder nor among those that the run has learned from."""
-    corrected, learned, given = labels.corrected(), set(), Counter[str]()
+    corrected = labels.corrected()
+    left = [image for image in found if image.name not in corrected]
     if run is None:  # before any training, the images with the most boxes are often just the oddest
-        left = [image for image in found if image.name not in corrected]
         return tuple(sorted(left, key=lambda image: rng_for(0, "correct", image).random()))
+    learned, given = set(), Counter[str]()
     with suppress(FileNotFoundError):  # a model can be copied without it
         support = read_json(run / "support.json")
         name_of = {category["id"]: category["name"] for category in support["categories"]}
-        people = [box for box in support["annotations"] if box["source"] == "given"]
-        given.update(name_of[box["category_id"]] for box in people)
-        ids = {box["image_id"] for box in people}
+        given_boxes = [box for box in support["annotations"] if box["source"] == "given"]
+        given.update(name_of[box["category_id"]] for box in given_boxes)
+        ids = {box["image_id"] for box in given_boxes}
         learned = {(Path(i["file_name"]).name, i["width"], i["height"]) for i in support["images"] if i["id"] in ids}
-    left = [i for i in found if i.name not in corrected and (i.path.name, i.width, i.height) not in learned]
+    left = [image for image in left if (image.path.name, image.width, image.height) not in learned]
     return in_order_of_gain(tuple(left), [given[name] for name in classes])
 
 

@@ -28,7 +28,7 @@ from gipl.store.curves import unwatched
 from gipl.terminal import quietly, track
 from gipl.training.process_group import ProcessGroup
 
-MOST = 40  # complete images with a box. With more, a hold-out costs less time and is as good
+MAX_IMAGES = 40  # complete images with a box. With more, a hold-out costs less time and is as good
 
 
 def cross_validate(
@@ -36,10 +36,11 @@ def cross_validate(
 ) -> dict[str, Any]:
     """The entry for the result. `runner` and `refiner` are the run's own model."""
     task, final = plan.task, plan.final
-    whole = tuple(image for image in task.support.images if image.complete and image.review != "untouched")
-    whole = split_by_training(whole, plan.earlier.folder)[0] if plan.earlier else whole
-    count, folds = sum(bool(image.objects) for image in whole), _folds(whole, plan)
-    if not (final and MIN_IMAGES <= count <= MOST and len(folds) > 1):
+    complete_images = tuple(image for image in task.support.images if image.complete and image.review != "untouched")
+    complete_images = split_by_training(complete_images, plan.earlier.folder)[0] if plan.earlier else complete_images
+    count = sum(bool(image.objects) for image in complete_images)
+    folds = _folds(complete_images, plan) if MIN_IMAGES <= count <= MAX_IMAGES else []
+    if final is None or len(folds) < 2:
         return {"complete_images": count, "folds": 0}
 
     # The second stage is fitted anew on the run's own descriptions of each fold's training images, which are cached.
@@ -63,8 +64,8 @@ def cross_validate(
             len(tiles) / len(context.images.support),
         )
         with quietly():
-            for link in last.chain:
-                complete(link, own, processes, unwatched)
+            for trained_stage in last.chain:
+                complete(trained_stage, own, processes, unwatched)
         model = own.load(last.setup, last)
         if refiner and logit_shift is not None:
             kept = [example for example in examples if example.photo not in names]
@@ -87,7 +88,7 @@ def cross_validate(
 
 def _folds(images: Images, plan: Plan) -> list[Images]:
     """Copies and near-duplicates stay in one fold, and each fold gets images with boxes before it gets empty ones."""
-    group_of = duplicate_groups(plan.task.fingerprints.of(images)) if images else {}
+    group_of = duplicate_groups(plan.task.fingerprints.of(images))
     groups: dict[int | Path, Images] = {}
     for image in sorted(images, key=lambda image: (not image.objects, rng_for(0, "fold", image).random())):
         group = group_of.get(image.path, image.path)
