@@ -8,6 +8,7 @@ import torch
 
 from gipl.config.compose import compose
 from gipl.data.task import Tasks
+from gipl.hub.int8 import in_int8
 from gipl.hub.weights import fetch
 from gipl.inference.adapters import add_adapters
 from gipl.inference.model_files import load_runner
@@ -26,7 +27,7 @@ def planned(scratch: Path, *overrides: str) -> Plan:
 
 def runner_of(plan: Plan) -> Runner:
     base = fetch(*plan.weights)
-    return load_runner(plan.setup.model, base, plan.setup.compute)
+    return load_runner(plan.setup.model, base, plan.setup.compute, int8=in_int8(plan.setup.compute.precision, [base]))
 
 
 def noise(width: int = 1067, height: int = 800) -> PIL.Image.Image:

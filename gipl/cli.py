@@ -27,7 +27,12 @@ def _count(text: str) -> int:
     return int(text)
 
 
-def _add_loading_flags(command: argparse.ArgumentParser) -> None:
+def _add_output_flags(command: argparse.ArgumentParser) -> None:
+    command.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
+    command.add_argument("--refine", choices=("auto", "none"), default="auto", help="none leaves out the second stage")
+
+
+def _add_weights_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument("--weights", metavar="PATH", help="the run's pretrained weights, if they have moved")
     command.add_argument(
         "--refine-weights",
@@ -36,6 +41,9 @@ def _add_loading_flags(command: argparse.ArgumentParser) -> None:
         default=[],
         help="likewise its second stage's encoder and segmenter",
     )
+
+
+def _add_plugin_flags(command: argparse.ArgumentParser) -> None:
     command.add_argument(
         "--allow", metavar="CLASS", action="append", default=[], help="let the run import a detector that is not gipl's"
     )
@@ -73,9 +81,8 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
         help="also write a label file for each image, to correct in a labelling tool",
     )
     predict.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write boxes and pictures")
-    predict.add_argument("--min-score", metavar="S", type=_score, help="the lowest score kept (default: the run's own)")
+    _add_output_flags(predict)
     predict.add_argument("--every", metavar="N", type=_count, help="take one frame in so many of a video (default: 1)")
-    predict.add_argument("--refine", choices=("auto", "none"), default="auto", help="none leaves out the second stage")
     evaluate = commands.add_parser("eval", help="score a finished run on labelled images, and show its mistakes")
     evaluate.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
     evaluate.add_argument("overrides", metavar="KEY=VALUE", nargs="*", help="the dataset (default: the run's own)")
@@ -89,8 +96,16 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
         default=[],
         help="classes that are the same under different names",
     )
+    export = commands.add_parser("export", help="write a finished run's model as one ONNX file")
+    export.add_argument("run", metavar="RUN_DIR", type=Path, help="the run folder that training printed")
+    export.add_argument("--out", metavar="DIR", type=Path, required=True, help="where to write model.onnx")
+    _add_output_flags(export)
+    export.add_argument("--float32", action="store_true", help="use no int8, and only ONNX's standard operators")
+    export.add_argument("--single-tile", action="store_true", help="for a tiled run: a model that takes one tile")
+    for command in (predict, evaluate, export):
+        _add_weights_flags(command)
     for command in (predict, evaluate):
-        _add_loading_flags(command)
+        _add_plugin_flags(command)
     download = commands.add_parser("download", help="build the benchmark's datasets from their public sources")
     download.add_argument("words", metavar="NAME", nargs="*", help="datasets, and data_dir=DIR (default: data)")
     download.add_argument(

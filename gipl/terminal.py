@@ -13,7 +13,15 @@ from typing import TypeVar
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    SpinnerColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 from rich.table import Table
 
 T = TypeVar("T")
@@ -86,8 +94,7 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
     bar = Progress(*columns, TimeRemainingColumn(), TextColumn("left"), console=console, transient=True)
     task = bar.add_task(title, total=total, completed=done)
-    is_live = console.is_terminal and console.file.isatty()  # a notebook takes colours, but cannot move its cursor
-    is_live &= not _is_quiet.get()
+    is_live = _is_live()
 
     def advance() -> None:
         nonlocal done, last_line, last_note
@@ -105,6 +112,21 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[], Non
     with bar if is_live else nullcontext():
         yield advance
     say(f"{title}: {done}/{total} in {time.monotonic() - start:.0f} s", "dim")
+
+
+@contextmanager
+def waiting(title: str) -> Iterator[None]:
+    """For work that has no steps to count. A terminal shows its time so far, and a file gets nothing."""
+    columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn())
+    spinner = Progress(*columns, console=console, transient=True)
+    spinner.add_task(title, total=None)
+    with spinner if _is_live() else nullcontext():
+        yield
+
+
+def _is_live() -> bool:
+    """A notebook takes colours, but cannot move its cursor."""
+    return console.is_terminal and console.file.isatty() and not _is_quiet.get()
 
 
 def track(items: Sequence[T], title: str) -> Iterator[T]:

@@ -10,6 +10,7 @@ import pytest
 import tiny
 import tiny_models
 import torch
+from huggingface_hub import constants
 from hypothesis import settings
 from qwen_server import KEY, Server
 
@@ -32,6 +33,7 @@ os.environ.pop("WANDB_API_KEY", None)
 # Nor DashScope.
 os.environ["DASHSCOPE_HTTP_BASE_URL"] = "http://127.0.0.1:9"
 os.environ.pop("DASHSCOPE_API_KEY", None)
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # nor Microsoft, where a test imports onnxruntime itself
 
 OPTIONS = {path.stem for path in (HOME / "conf" / "detector").glob("*.yaml")}
 DETECTORS = sorted({*OPTIONS, *tiny_models.HF} - {"hf", "grounding_dino_base", "rt_detr_v2"})  # those add no code
@@ -41,6 +43,12 @@ if HAS_GPU := torch.cuda.is_available():
 
 def pytest_collection_finish():
     gc.freeze()  # a run collects its garbage several times, and scanning the libraries' objects took half of its time
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _with_a_cache_of_its_own(tmp_path_factory):
+    """Blocks are converted to ONNX anew, and not into the user's cache."""
+    os.environ["HF_ASSETS_CACHE"] = constants.HF_ASSETS_CACHE = str(tmp_path_factory.mktemp("assets"))
 
 
 @pytest.fixture(autouse=True)

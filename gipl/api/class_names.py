@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from gipl.api.isolation import isolated
-from gipl.api.model import ImageLike, Model, check_device
+from gipl.api.loading import check_device
+from gipl.api.model import ImageLike, Model
 from gipl.config.compose import compose
 from gipl.config.fields import Device
 from gipl.data.prompts import class_prompts
@@ -15,8 +16,10 @@ from gipl.data.task import MIN_CAP
 from gipl.errors import UserError
 from gipl.evaluation.min_score import WITHOUT_IMAGES
 from gipl.hub.card import Output
+from gipl.hub.int8 import in_int8
 from gipl.hub.specs import Compute, ModelSpec
 from gipl.hub.weights import fetch
+from gipl.terminal import waiting
 
 if TYPE_CHECKING:
     from gipl.nn.tensors import Candidates
@@ -57,9 +60,10 @@ def from_classes(
             tiling=None,
         )
         base = fetch(str(weights or detector.weights))
-        from gipl.inference.model_files import load_runner  # torch takes seconds to import
+        with waiting("Loading the model"):
+            from gipl.inference.model_files import load_runner  # torch takes seconds to import
 
-        runner = load_runner(spec, base, Compute(device=device, precision="auto"))
+            runner = load_runner(spec, base, Compute(device=device, precision="auto"), int8=in_int8("auto", [base]))
     ids = tuple(range(1, len(names) + 1))
     output = Output(
         category_ids=ids, max_detections=MIN_CAP, nms=detector.nms, min_score=WITHOUT_IMAGES, precision="auto"

@@ -5,22 +5,21 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, get_args, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 import PIL.Image
 from numpy.typing import NDArray
 
-from gipl.api.isolation import isolated
+from gipl.api.loading import PathLike, RefineChoice, load_parts
+from gipl.chunks import chunks
 from gipl.config.fields import Device
 from gipl.data.images import as_rgb, load_image
 from gipl.data.records import Image, Images
 from gipl.data.task import THRESHOLD_IMAGES
 from gipl.errors import UserError
-from gipl.evaluation.min_score import WITHOUT_IMAGES, choose_min_score
-from gipl.hub.card import MODEL, REFINER, Output, RefinerCard, read_run_card
-from gipl.hub.specs import Compute
-from gipl.hub.weights import Pretrained, fetch
+from gipl.evaluation.min_score import choose_min_score
+from gipl.hub.card import Output
 
 if TYPE_CHECKING:
     from gipl.detectors.base import Detector
@@ -79,8 +78,6 @@ class Model:
             raise UserError(f"min_score={min_score} is not a number from 0 to 1. Give one, or None for the run's own.")
         if not isinstance(images, Iterable) or isinstance(images, str | bytes | np.ndarray):
             return self._predict([_picture(images)], min_score)[0]
-        from gipl.nn.batches import chunks
-
         batches = chunks(map(_picture, images), self._runner.batch_size)
         return [found for pictures in batches for found in self._predict(pictures, min_score)]
 
@@ -134,11 +131,6 @@ def _already_loaded(picture: PIL.Image.Image, _: Image) -> PIL.Image.Image:
     return picture
 
 
-def check_device(device: str) -> None:
-    if device not in get_args(Device):
-        raise UserError(f"There is no device {device}. Choose from {', '.join(get_args(Device))}.")
-
-
 def _picture(given: object) -> PIL.Image.Image:
     if isinstance(given, PIL.Image.Image | np.ndarray):
         return as_rgb(given)
@@ -150,11 +142,11 @@ def _picture(given: object) -> PIL.Image.Image:
 
 
 def load(
-    folder: str | os.PathLike[str],
+    folder: PathLike,
     *,
-    weights: str | os.PathLike[str] | None = None,
-    refine_weights: Sequence[str | os.PathLike[str]] = (),
-    refine: Literal["auto", "none"] = "auto",
+    weights: PathLike | None = None,
+    refine_weights: Sequence[PathLike] = (),
+    refine: RefineChoice = "auto",
     device: Device = "auto",
     allow: str | Sequence[str] = (),
     config_dir: str | Path | None = None,
@@ -165,51 +157,7 @@ def load(
     second stage: the encoder's, and then any segmenter's. If the run's detector is not one of gipl's,
     loading it imports that class, so `allow` must name it. Its module may lie in `config_dir`.
 
-    `refine="none"` leaves out the second stage, and with it the calibration: call `choose_threshold` next.
+    `refine="none"` leaves out the second stage. `choose_threshold` then fits the threshold to your images.
     """
-    run = Path(folder).expanduser()
-    card, output = read_run_card(run, [allow] if isinstance(allow, str) else allow)
-    check_device(device)
-    if refine not in ("auto", "none"):
-        raise UserError(f'refine={refine!r} is neither "auto" nor "none". Choose one of those.')
-    if refine == "none" and card.refiner:
-        card, output = (
-            card.model_copy(update={"refiner": None}),
-            output.model_copy(update={"min_score": WITHOUT_IMAGES}),
-        )
-    with isolated([config_dir] if config_dir else []):
-        try:
-            base = fetch(
-                str(weights or card.base.weights), card.base.vocabulary, None if weights else card.base.revision
-            )
-        except UserError as error:
-            raise UserError(f"{error} Pass their path with --weights, or as `weights` to gipl.load.") from error
-        bases = _refine_weights(card.refiner, [str(path) for path in refine_weights], run)
-        # torch takes seconds to import.
-        from gipl.inference.model_files import load_runner
-        from gipl.refine.refiner import Models, load_refiner
-
-        runner = load_runner(card.model, base, Compute(device=device, precision=output.precision), run / MODEL)
-        if not (saved := card.refiner):
-            return Model(runner, output)
-        models = Models.load(bases, runner.hardware, runner.cache, saved.settings)
-        return Model(runner, output, load_refiner(run / MODEL / REFINER, models, saved.settings, saved.proposing))
-
-
-def _refine_weights(card: RefinerCard | None, moved: Sequence[str], run: Path) -> tuple[Pretrained, ...]:
-    wanted = card.weights if card else ()
-    if moved and len(moved) != len(wanted):
-        names = " and ".join(identity.weights for identity in wanted) or "no second stage"
-        raise UserError(f"{run} has {names}. Give --refine-weights one path for each of its second stage's models.")
-    try:
-        bases = tuple(map(fetch, moved)) or tuple(fetch(one.weights, revision=one.revision) for one in wanted)
-    except UserError as error:
-        remedy = "Pass the second stage's paths with --refine-weights, or as `refine_weights` to gipl.load."
-        raise UserError(f"{error} {remedy}") from error
-    for identity, base in zip(wanted, bases, strict=True):
-        if identity.digest != base.identity.digest:
-            raise UserError(
-                f"The second stage in {run} was fitted with other weights than those now in {base.path}. "
-                f"Use the original {identity.weights}, or train again into a new output_dir."
-            )
-    return bases
+    allowed = [allow] if isinstance(allow, str) else allow
+    return Model(*load_parts(Path(folder).expanduser(), weights, refine_weights, refine, device, allowed, config_dir))

@@ -29,7 +29,7 @@ Parts = Annotated[tuple[Part, ...], AS_LIST, AS_SET]
 Group = Part | Literal["classes", "adapters"]
 Flip = Literal["horizontal", "vertical"]
 Device = Literal["auto", "cpu", "cuda", "mps"]
-Precision = Literal["auto", "float32", "bfloat16", "float16"]
+Precision = Literal["auto", "float32", "bfloat16", "float16", "int8"]
 
 Record = TypeVar("Record", bound=BaseModel)
 

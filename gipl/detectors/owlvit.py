@@ -17,6 +17,7 @@ from gipl.hub.specs import ModelSpec
 from gipl.hub.weights import Pretrained
 from gipl.nn import attention
 from gipl.nn.batches import normalised, to_device
+from gipl.nn.frozen_blocks import token_stack
 from gipl.nn.loss_term import Term
 from gipl.nn.pretrained import load_network, load_tokenizer
 from gipl.nn.set_loss import set_loss
@@ -61,7 +62,8 @@ class OwlVit(Detector):
         return pad(pixels, (0, self.side - pixels.shape[3], 0, self.side - pixels.shape[2]))
 
     def encode(self, pixels: Tensor) -> Tensor:
-        return self.encode_from(0, self.encode_until(0, pixels))
+        depth = self.frozen_depth()
+        return self.encode_from(depth, self.encode_until(depth, pixels))
 
     def frozen_depth(self) -> int:
         changed = (name.removeprefix(TOWER).split(".") for name in self.changed if name.startswith(TOWER))
@@ -73,15 +75,13 @@ class OwlVit(Detector):
         tower, pixels = self.net.owlvit.vision_model, normalised(self.pad(pixels), MEAN, STD)
         with self.autocast():
             hidden = tower.pre_layernorm(tower.embeddings(pixels, interpolate_pos_encoding=True))
-            for block in tower.encoder.layers[:depth]:
-                hidden = block(hidden, None)
-            return hidden
+            return token_stack(tower.encoder.layers[:depth], _run_block, hidden.shape[-1])(hidden)
 
     def encode_from(self, depth: int, hidden: Tensor) -> Tensor:
         tower = self.net.owlvit.vision_model
         with self.autocast():
             for block in tower.encoder.layers[depth:]:
-                hidden = block(hidden, None)
+                hidden = _run_block(block, hidden)
             hidden = tower.post_layernorm(hidden)
             return self.net.layer_norm(hidden[:, 1:] * hidden[:, :1]).to(self.precision).contiguous()
 
@@ -137,6 +137,10 @@ class Owlv2(OwlVit):
         scale = self.side / max(width, height)  # and then padded to a square, as in its pretraining
         least = self.side // 8  # a sliver is stretched, or every box would lie in the padding
         return max(least, round(scale * width)), max(least, round(scale * height))
+
+
+def _run_block(block: nn.Module, hidden: Tensor) -> Tensor:
+    return block(hidden, None)
 
 
 def _tokenize(spec: ModelSpec, base: Pretrained, text_config: Any) -> dict[str, Tensor]:

@@ -21,7 +21,7 @@ from gipl.training.process_group import ProcessGroup, Rank
 def compute(plan: Plan, context: StageContext, start: float, processes: ProcessGroup, watch: Watcher) -> Result:
     """`start` is the time at which the run began."""
     folder, hardware = plan.folder, hardware_for(plan.setup.model, plan.setup.compute)
-    hardware.announce(processes.rank.size)
+    hardware.with_int8(context.int8(plan.setup)).announce(processes.rank.size)
     if on_cuda := hardware.device == "cuda":
         torch.cuda.reset_peak_memory_stats()  # of any earlier run in this process
     with hardware.in_use():

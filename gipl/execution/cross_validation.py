@@ -12,11 +12,12 @@ from gipl.data.leaks import split_by_training
 from gipl.data.records import Images
 from gipl.data.shots import rng_for
 from gipl.evaluation.estimate import estimate
-from gipl.evaluation.min_score import choose_min_score
 from gipl.execution.refining import training_images
 from gipl.execution.stages import StageContext, complete
+from gipl.execution.threshold import detector_min_score
 from gipl.files import digest
 from gipl.inference.detect import detect
+from gipl.inference.model_files import for_prediction
 from gipl.inference.runner import Runner
 from gipl.inference.views import Predictor
 from gipl.method.stage import Stage
@@ -66,7 +67,7 @@ def cross_validate(
         with quietly():
             for trained_stage in last.chain:
                 complete(trained_stage, own, processes, unwatched)
-        model = own.load(last.setup, last)
+        model = for_prediction(own.load(last.setup, last))
         if refiner and logit_shift is not None:
             kept = [example for example in examples if example.photo not in names]
             classifier = Classifier.fit(kept, logit_shift, refiner.settings, final.setup.seed)
@@ -77,8 +78,8 @@ def cross_validate(
             )
         else:
             others = tuple(image for image in task.threshold_images if image.name not in names)
-            is_seen = any(image in task.support.images for image in others)
-            min_score = choose_min_score(detect(model, others, plan.nms, 1)[0], is_seen)
+            trained_on = tuple(image for image in task.support.images if image.name not in names)
+            min_score = detector_min_score(model, others, trained_on, plan.nms)
             found += detect(model, held, plan.nms, plan.max_predictions, None, min_score)
     truth = tuple(image for held in folds for image in held)
     figures = estimate(truth, tuple(image for held in found for image in held))

@@ -10,6 +10,7 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from gipl.checksums import write_checksums
+from gipl.chunks import chunks
 from gipl.data.completeness import describe_ways
 from gipl.data.hidden import hidden_boxes
 from gipl.data.images import load_image
@@ -22,7 +23,6 @@ from gipl.experiment import experiment
 from gipl.files import atomic_write, read_json, remove_drafts, write_json
 from gipl.inference.views import Predictor
 from gipl.method.judge import Judgement
-from gipl.nn.batches import chunks
 from gipl.nn.tensors import Candidates
 from gipl.planning.plan import Plan
 from gipl.refine.completeness import Seen, see, weigh

@@ -17,7 +17,7 @@ from gipl.store.curves import read_curves
 from gipl.store.result import Result, read_result
 from gipl.store.run_folder import LOG, clean_up, running
 from gipl.store.status import Job, is_finished
-from gipl.terminal import say
+from gipl.terminal import say, waiting
 from gipl.tracking.summary import show_plan
 from gipl.tracking.wandb import Tracker, is_unsent
 
@@ -50,10 +50,10 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
 
     say("Loading the detector.", "dim")
     quiet_libraries()
-    # torch takes seconds to import, and nothing above needs it.
-    from gipl.execution.compute import compute
-    from gipl.execution.stages import StageContext
-    from gipl.training.launcher import launch
+    with waiting("Importing torch"):  # it takes seconds, and nothing above needs it
+        from gipl.execution.compute import compute
+        from gipl.execution.stages import StageContext
+        from gipl.training.launcher import launch
 
     earlier = plan.earlier.folder / MODEL if plan.earlier else None
     context = StageContext(

@@ -12,21 +12,21 @@ from gipl.data.export import coco_results, ids_for_all
 from gipl.data.pairing import renamed
 from gipl.data.pictures import save_sheet
 from gipl.data.records import Images, confident
-from gipl.data.task import MAX_EMPTY
+from gipl.data.task import THRESHOLD_IMAGES
 from gipl.errors import UserError
 from gipl.evaluation.analysis import analyse
 from gipl.evaluation.dota_scores import write_task2
-from gipl.evaluation.min_score import choose_min_score
 from gipl.evaluation.picture import save_worst
 from gipl.evaluation.scores import capped, scores_of
 from gipl.execution.cross_validation import cross_validate
 from gipl.execution.refining import complete_refinement, saved_refiner
 from gipl.execution.stages import StageContext
+from gipl.execution.threshold import detector_min_score
 from gipl.experiment import UNREFINED
 from gipl.files import digest, read_json, remove_drafts, write_json
 from gipl.hub.card import MODEL, Output, RefinerCard
 from gipl.inference.detect import detect
-from gipl.inference.model_files import publish, save_detector
+from gipl.inference.model_files import for_prediction, publish, save_detector
 from gipl.inference.runner import Runner
 from gipl.method.refine import Refinement
 from gipl.method.stage import Setup, Stage
@@ -49,6 +49,8 @@ class Scorer:
         plan, task, folder = self.plan, self.plan.task, self.plan.folder
         scores = {name: self._earlier(name, stage) for name, stage in plan.baselines.items() if name != UNREFINED}
         runner, refiner, record = self.context.load(plan.setup, plan.final), None, None
+        total_weights = sum(parameter.numel() for parameter in runner.detector.parameters())
+        runner = for_prediction(runner)
         if plan.refinement:
             refiner, record = complete_refinement(plan.refinement, self.context, runner)
         *unrefined, found = self._predict(runner, plan.final, "Predicting", refiner)
@@ -56,8 +58,9 @@ class Scorer:
             category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
             max_detections=plan.max_predictions,
             nms=plan.nms,
-            min_score=refiner.settings.min_score if refiner else self._min_score(runner),
+            min_score=refiner.settings.min_score if refiner else self._min_score(runner, task.threshold_images),
             precision="float32" if plan.setup.compute.precision == "float32" else "auto",
+            int8=self.context.int8(plan.setup),
         )
         best = capped(found, task.max_detections)
         write_json(folder / "predictions.json", coco_results(best, task.scored.category_ids))
@@ -87,7 +90,8 @@ class Scorer:
             "min_score": output.min_score,
             "device": runner.hardware.device,
             "precision": runner.hardware.precision,
-            "total_weights": sum(parameter.numel() for parameter in runner.detector.parameters()),
+            "int8": bool(runner.hardware.int8),
+            "total_weights": total_weights,
         }
 
     def _earlier(self, name: str, stage: Stage | None) -> dict[str, Any]:
@@ -107,18 +111,21 @@ class Scorer:
     def _scores_file(self, stage: Stage | None) -> Path:
         return self.plan.store / f"scores-{self.plan.score_key(stage)}.json"
 
-    def _min_score(self, runner: Runner) -> float:
-        plan, images = self.plan, self.plan.task.threshold_images
-        [found] = detect(runner, images, plan.nms, 1, "Choosing the threshold" if images else None)
-        empty = tuple(image for image in plan.task.support.images if image.complete and not image.boxes)
-        [false] = detect(runner, empty[:MAX_EMPTY], plan.nms, 1)
-        return choose_min_score(found, any(image in plan.task.support.images for image in images), false)
+    def _min_score(self, runner: Runner, images: Images) -> float:
+        return detector_min_score(
+            runner, images, self.plan.task.support.images, self.plan.nms, "Choosing the threshold"
+        )
 
     def _save_model(self, runner: Runner, output: Output) -> None:
         plan, refiner = self.plan, None
         if stage := plan.refinement:
             weights = tuple(base.identity for base in self.context.refine_weights)
-            card = RefinerCard(weights=weights, settings=stage.settings, proposing=stage.proposing)
+            # These images' features are cached, so the threshold costs next to nothing.
+            labelled = tuple(image for image in plan.task.support.images if image.objects)[:THRESHOLD_IMAGES]
+            alone = self._min_score(runner, labelled)
+            card = RefinerCard(
+                weights=weights, settings=stage.settings, proposing=stage.proposing, detector_min_score=alone
+            )
             refiner = stage.folder_in(plan.store), card
         if plan.final:
             publish(plan.final.folder_in(plan.store), plan.folder / MODEL, output, refiner)
@@ -155,7 +162,7 @@ class Scorer:
 def _load(
     context: StageContext, setup: Setup, stage: Stage | None, refinement: Refinement | None
 ) -> tuple[Runner, Refiner | None]:
-    runner = context.load(setup, stage)
+    runner = for_prediction(context.load(setup, stage))
     return runner, saved_refiner(refinement, context, runner) if refinement else None
 
 

@@ -15,6 +15,7 @@ from pytorch_lightning.loggers import Logger
 
 from gipl.checksums import damaged_files, write_checksums
 from gipl.files import atomic_write, read_json, remove_drafts, write_json
+from gipl.hub.int8 import in_int8
 from gipl.hub.weights import Pretrained
 from gipl.inference.adapters import add_adapters
 from gipl.inference.model_files import load_runner, save_detector
@@ -50,9 +51,11 @@ class StageContext:
     def load(self, setup: Setup, stage: Stage | None) -> Runner:
         """The model that this stage ended with or, for None, the one that the run starts from."""
         saved = stage.folder_in(self.store) if stage else None
-        return load_runner(
-            setup.model, self.base, setup.compute, saved, self.store / "features", self.resources.cache_gb, self.start
-        )
+        cache = self.store / "features", self.resources.cache_gb
+        return load_runner(setup.model, self.base, setup.compute, saved, *cache, self.start, self.int8(setup))
+
+    def int8(self, setup: Setup) -> tuple[str, ...]:
+        return in_int8(setup.compute.precision, (self.base, *self.refine_weights))
 
 
 @contextmanager

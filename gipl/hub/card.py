@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Annotated, Final, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import Field, ValidationError
 from safetensors import SafetensorError, safe_open
@@ -34,6 +34,7 @@ class Output(Frozen):
     nms: Fraction
     min_score: float
     precision: Precision
+    int8: tuple[str, ...] = ()  # the digests of the weights whose frozen blocks run in int8 on a CPU
 
 
 class RefinerCard(Frozen):
@@ -42,10 +43,12 @@ class RefinerCard(Frozen):
     weights: Annotated[tuple[BaseIdentity, ...], Field(min_length=1, max_length=2)]  # the encoder's, the segmenter's
     settings: RefinerSettings
     proposing: Proposing
+    detector_min_score: float | None = None  # the threshold for the detector alone, under `--refine none`
 
 
 class ModelCard(Frozen):
-    format_version: Literal[1, 2] = 1  # 2 has a second stage, without which an older gipl would find other boxes
+    # 2 adds the second stage, and 3 `int8` and `detector_min_score`. A card that has none of them is written as 1.
+    format_version: Literal[1, 2, 3] = 1
     model: ModelSpec
     base: BaseIdentity
     adapters: Adapters | None
@@ -57,7 +60,10 @@ class ModelCard(Frozen):
 def write_card(card: ModelCard, folder: Path) -> None:
     """The last step in saving a model, once its tensors are in the folder."""
     write_checksums(folder, [folder / name for name in (*card.tensors, *([REFINER] if card.refiner else []))])
-    left_out = {"model": {"source"}} | ({} if card.refiner else {"refiner": True})
+    has_int8 = card.output and card.output.int8
+    card = card.model_copy(update={"format_version": 3 if has_int8 or card.refiner else 1})
+    left_out: Any = {"model": {"source"}, "output": set() if has_int8 else {"int8"}}
+    left_out |= {} if card.refiner else {"refiner": True}
     write_json(folder / CARD, card.model_dump(mode="json", exclude=left_out), indent=2)
 
 
@@ -73,8 +79,11 @@ def read_card(folder: Path) -> ModelCard:
         raise UserError(f"{path} is damaged ({where}: {fault['msg']}). Copy the run folder again.") from error
 
 
-def read_run_card(run: Path, allowed: Collection[str] = ()) -> tuple[ModelCard, Output]:
-    """The card of a finished run, which may be someone else's. Its detector must be ours, or one of the `allowed`."""
+def read_run_card(run: Path, allowed: Collection[str] | None = ()) -> tuple[ModelCard, Output]:
+    """The card of a finished run, which may be someone else's. Its detector must be ours, or one of the `allowed`.
+
+    None allows any, for a caller that will not import it.
+    """
     if not (run / MODEL / CARD).is_file():
         runs = sorted(str(path.parent) for path in run.glob(f"*/{RESULT}"))
         remedy = f"Give one of the runs in it:{listing(runs)}" if runs else "Give the run folder that training printed."
@@ -84,7 +93,11 @@ def read_run_card(run: Path, allowed: Collection[str] = ()) -> tuple[ModelCard, 
     card = read_card(run / MODEL)
     if card.output is None:
         raise UserError(f"{run / MODEL} holds an unfinished stage's model. Give the run folder that training printed.")
-    if not (target := card.model.target).startswith("gipl.detectors.") and target not in allowed:
+    if (
+        allowed is not None
+        and not (target := card.model.target).startswith("gipl.detectors.")
+        and target not in allowed
+    ):
         raise UserError(
             f"{run / MODEL / CARD} names the class {target}, which is not one of gipl's detectors. Importing it would "
             f'run its code. If you trust it, add --allow {target}, or pass allow="{target}" to gipl.load.'

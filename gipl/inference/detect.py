@@ -10,16 +10,17 @@ from itertools import chain
 import PIL.Image
 from torch import Tensor
 
+from gipl.chunks import chunks
 from gipl.data.images import load_image, without_pillows_limit
 from gipl.data.records import Box, Image, Images, confident
 from gipl.data.tiles import Window, merge, windows
 from gipl.inference.runner import Runner
-from gipl.nn.batches import chunks
+from gipl.nn.resizing import Picture
 from gipl.nn.tensors import Candidates
 from gipl.terminal import progress
 
 Input = tuple[PIL.Image.Image, Tensor]  # a picture or tile, and what the detector gets of it
-Refine = Callable[[PIL.Image.Image, Candidates], Candidates]  # a second stage
+Refine = Callable[[Picture, Candidates], Candidates]  # a second stage
 OUT_OF_MEMORY = "The GPU has too little free memory to predict on one image. Free some, or use the CPU."
 
 

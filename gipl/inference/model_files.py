@@ -55,12 +55,15 @@ def load_runner(
     cache: Path | None = None,
     cache_gb: float = 0,
     start: Path | None = None,
+    int8: tuple[str, ...] = (),
 ) -> Runner:
     """The pretrained detector with new class layers or, given a `saved` model's folder, that model. It is frozen.
 
-    `start` is the folder of a model with other classes, to take in place of the pretrained one.
+    `start` is the folder of a model with other classes, to take in place of the pretrained one. `int8` is as in
+    `Output`.
     """
-    hardware, detector = hardware_for(spec, compute), _component(spec).build(Detector, spec, base)
+    hardware = hardware_for(spec, compute).with_int8(int8)
+    detector = _component(spec).build(Detector, spec, base)
     detector.precision, detector.is_batched = hardware.dtype, hardware.device != "cpu"
     detector.changed.update(name for name, group, _ in detector.weights() if group == "classes")
     repair_batch_norm(detector)
@@ -74,6 +77,14 @@ def load_runner(
     detector.precompute()
     on_disk = cache_gb and hardware.device == "cpu"  # a GPU computes features as fast as a disk reads them
     return Runner(detector, hardware, FeatureCache(cache if on_disk else None, cache_gb * 1e9))
+
+
+def for_prediction(runner: Runner) -> Runner:
+    """The same runner with its adapters merged into their layers, so that they take no time. It is not for saving."""
+    if runner.detector.adapters:
+        merge_adapters(runner.detector)
+        runner.detector.requires_grad_(False)
+    return runner
 
 
 def _apply(detector: Detector, folder: Path) -> None:
@@ -159,5 +170,5 @@ def publish(stage: Path, folder: Path, output: Output, refiner: tuple[Path, Refi
         hardlink(stage / name, folder / name)
     if refiner:
         hardlink(refiner[0] / REFINER, folder / REFINER)
-        card = card.model_copy(update={"format_version": 2, "refiner": refiner[1]})
+        card = card.model_copy(update={"refiner": refiner[1]})
     write_card(card, folder)

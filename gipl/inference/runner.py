@@ -1,23 +1,24 @@
 """Running a detector on this machine: its device, its mode, its batches, and the cache around its backbone."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
-import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor
 
+from gipl.chunks import chunks
 from gipl.detectors.base import Detector
 from gipl.errors import UserError
 from gipl.files import digest
 from gipl.hub.specs import RESULTS_VERSION
-from gipl.nn.batches import chunks, to_device
+from gipl.nn.batches import to_device
 from gipl.nn.feature_cache import FeatureCache
+from gipl.nn.frozen_blocks import in_onnxruntime
 from gipl.nn.hardware import Hardware
 from gipl.nn.loss_term import Term
+from gipl.nn.resizing import Picture, resized
 from gipl.nn.tensors import Candidates, Example
 
 GPU_BATCH = 8  # images in prediction; it is halved for as long as they do not fit
@@ -35,28 +36,22 @@ class Runner:
         self.detector, self.hardware, self.cache = detector, hardware, cache or FeatureCache()
         self.batch_size = GPU_BATCH if detector.is_batched else 1
 
-    def resize(self, picture: PIL.Image.Image) -> Tensor:
-        size = self.detector.input_size(*picture.size)
-        return pil_to_tensor(picture.resize(size, self.detector.resampling)).contiguous()
+    def resize(self, picture: Picture) -> Tensor:
+        return resized(picture, self.detector.input_size(*picture.size), self.detector.resampling)
 
     def features(self, images: Sequence[Tensor], *, recurs: bool = False, cache: bool = True) -> list[Tensor]:
         """Each image's `encode` output. If it `recurs`, as in training, what frozen layers give stays in memory."""
         detector, spec = self.detector, self.detector.spec
-        model = [
-            RESULTS_VERSION,
-            spec.target,
-            spec.source,
-            spec.options,
-            spec.image_size,
-            detector.base.identity.digest,
-        ]
+        weights = detector.base.identity.digest
+        model = [RESULTS_VERSION, spec.target, spec.source, spec.options, spec.image_size, weights]
 
         def frozen(layers: Layers, *depth: int) -> list[Tensor]:
             def compute(new: Sequence[Tensor]) -> list[Tensor]:
-                with torch.no_grad(), self._evaluating():  # cached features must hold no dropout
+                int8 = in_onnxruntime(detector, model) if weights in self.hardware.int8 else nullcontext()
+                with torch.no_grad(), int8, self._evaluating():  # cached features must hold no dropout
                     return self._in_passes(layers, self._inputs(new))
 
-            key = digest([model, self.hardware.arithmetic, *depth])
+            key = digest([model, self.hardware.arithmetic(weights), *depth])
             return self.cache.get(key, images, compute, recurs) if cache else compute(images)
 
         if detector.caches_features and detector.is_pretrained("backbone"):
@@ -132,6 +127,7 @@ class Runner:
 def _in_pixels(found: Candidates, size: tuple[int, int]) -> Candidates:
     boxes = found.boxes.float().clamp(0, 1) * to_device(torch.tensor(size * 2), found.boxes.device)
     visible = (boxes[:, 2:] - boxes[:, :2] > 0.1).all(dim=1)
-    if not (visible.any() & found.boxes.isfinite().all() & found.scores.isfinite().all()):
+    is_sound = visible.any() & found.boxes.isfinite().all() & found.scores.isfinite().all()
+    if not (torch.compiler.is_exporting() or is_sound):
         raise UserError(f"The model's boxes are empty or not finite, so its training diverged. {LOWER_THE_RATES}")
     return replace(found, boxes=boxes).rows(visible.nonzero()[:, 0])

@@ -8,11 +8,11 @@ import torch
 from cachetools import LRUCache
 from torch import Tensor
 
+from gipl.chunks import chunks
 from gipl.config.fields import Flip
 from gipl.data.images import load_image
 from gipl.data.records import Image
 from gipl.inference.runner import Runner
-from gipl.nn.batches import chunks
 from gipl.nn.tensors import Candidates
 
 

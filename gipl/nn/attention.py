@@ -17,16 +17,21 @@ def unmasked(
     _: Any, queries: Tensor, keys: Tensor, values: Tensor, __: None, scaling: float, dropout: float, **___: Any
 ) -> tuple[Tensor, None]:
     """Without AMX, torch's fused kernel gains nothing from bfloat16, and plain products are twice as quick."""
-    tokens = keys.shape[2]
-    is_many_small = len(queries) >= MANY and tokens < 128  # such as crops, over which a loop would be slow
-    plain = queries.is_cpu and queries.dtype == torch.bfloat16 and not torch.cpu._is_amx_tile_supported()
-    if not plain or dropout or is_many_small or (tokens > MAX_TOKENS_WITH_GRADIENT and queries.requires_grad):
+    if dropout or not _is_quicker_by_head(queries):
         attended = scaled_dot_product_attention(queries, keys, values, dropout_p=dropout, scale=scaling)
         return attended.transpose(1, 2), None
     heads = zip(*(one.flatten(0, 1).contiguous() for one in (scaling * queries, keys, values)), strict=True)
-    rows = max(1, SCORES // tokens)
+    rows = max(1, SCORES // keys.shape[2])
     parts = [(some @ key.T).softmax(dim=-1) @ value for query, key, value in heads for some in query.split(rows)]
     return torch.cat(parts).view_as(queries).transpose(1, 2), None
+
+
+def _is_quicker_by_head(queries: Tensor) -> bool:
+    if not queries.is_cpu or queries.dtype != torch.bfloat16 or torch.cpu._is_amx_tile_supported():
+        return False
+    images, _, tokens, _ = queries.shape
+    is_many_small = images >= MANY and tokens < 128  # such as crops, over which a loop would be slow
+    return not (is_many_small or (tokens > MAX_TOKENS_WITH_GRADIENT and queries.requires_grad))
 
 
 AttentionInterface.register(NAME, unmasked)

@@ -1,14 +1,10 @@
 """Putting images into batches, and moving tensors between the host and a GPU without needless waits."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
-
-T = TypeVar("T")
 
 
 def to_device(tensor: Tensor, device: torch.device | str) -> Tensor:
@@ -39,9 +35,3 @@ def padded_with_mask(maps: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
 
     masks = [filled(torch.ones_like(one[:, 0], dtype=torch.bool)) for one in maps]
     return torch.cat(list(map(filled, maps))), torch.cat(masks)
-
-
-def chunks(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while chunk := list(islice(iterator, size)):
-        yield chunk

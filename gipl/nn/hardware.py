@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import Path
@@ -32,15 +32,20 @@ class Hardware:
     device: str
     precision: str
     note: str | None = field(default=None, compare=False)  # why a GPU that the machine has is not used
+    int8: tuple[str, ...] = ()  # the digests of the pretrained weights whose frozen blocks run in int8
 
     @property
     def dtype(self) -> torch.dtype:
         return getattr(torch, self.precision)
 
-    @property
-    def arithmetic(self) -> list[object]:
-        """All that decides how a result is rounded."""
-        return [self.device, self.precision, torch.get_num_threads(), *_machine()]
+    def with_int8(self, weights: tuple[str, ...]) -> "Hardware":
+        """A GPU is quicker in its own precision."""
+        return replace(self, int8=weights) if self.device == "cpu" else self
+
+    def arithmetic(self, weights: str) -> list[object]:
+        """All that decides how the output of the weights with this digest is rounded."""
+        int8 = [_version("onnxruntime")] if weights in self.int8 else []
+        return [self.device, self.precision, torch.get_num_threads(), *_machine(), *int8]
 
     @property
     def name(self) -> str:
@@ -53,6 +58,7 @@ class Hardware:
             say(f"The GPU is not used. {self.note}", "yellow")
         precision = "float16 with loss scaling" if self.precision == "float16" else self.precision
         precision += " and TF32" if self.device == "cuda" and torch.cuda.get_device_capability()[0] >= 8 else ""
+        precision += ", with frozen blocks in int8" if self.int8 else ""
         say(f"Running on {self.name} in {precision}" + (f", in {processes} processes." if processes > 1 else "."))
 
     @contextmanager
@@ -74,6 +80,9 @@ class Hardware:
                 if self.device == "mps" and isinstance(error, NotImplementedError):
                     raise UserError(f"{said.partition('. ')[0]}. Use train.device=cpu.") from error
                 raise
+
+
+_version = cache(version)
 
 
 @cache
@@ -120,11 +129,13 @@ def choose_hardware(compute: Compute, operators: Sequence[str] = ()) -> Hardware
     """`operators` are those that the model needs and Apple's GPU may lack."""
     device, note = _device(compute.device, operators)
     precisions = _precisions(device)
-    if compute.precision not in ("auto", *precisions):
+    if compute.precision == "int8" and device != "cpu":
+        raise UserError("train.precision=int8 is for a CPU. Use train.precision=auto, or train.device=cpu.")
+    if compute.precision not in ("auto", "int8", *precisions):
         raise UserError(f"This {device} device has no {compute.precision} instructions. Use train.precision=auto.")
     if (allowed := allowed_cpus()) and allowed < torch.get_num_threads() and "OMP_NUM_THREADS" not in os.environ:
         torch.set_num_threads(allowed)
-    return Hardware(device, precisions[0] if compute.precision == "auto" else compute.precision, note)
+    return Hardware(device, compute.precision if compute.precision in precisions else precisions[0], note)
 
 
 def _device(wanted: str, operators: Sequence[str]) -> tuple[str, str | None]:

@@ -13,7 +13,8 @@ MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]  # ImageNet's
 
 
 def scale_for(width: int, height: int, image_size: int) -> float:
-    return image_size * min(1 / min(width, height), LONG_SIDE / max(width, height))
+    # In an export, Python's `min` of two floats would keep the one that is smaller for the traced example.
+    return image_size * torch.sym_min(1 / min(width, height), LONG_SIDE / max(width, height))
 
 
 def by_short_side(width: int, height: int, image_size: int) -> tuple[int, int]:

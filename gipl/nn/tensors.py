@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_area
+from torchvision.ops import batched_nms, box_area, nms
 
 from gipl.data.records import Box
 from gipl.nn.batches import to_device
@@ -69,20 +69,32 @@ class Candidates:
         return replace(self, **{name: part.cpu() for name, part in vars(self).items() if part is not None})
 
     def detections(self, nms: float, max_detections: int, uncapped_from: float = math.inf) -> tuple[Box, ...]:
-        """The best boxes after class-wise NMS, best first. Those that score `uncapped_from` may exceed the cap."""
+        return as_records(*self.best(nms, max_detections, uncapped_from))
+
+    def best(self, nms: float, max_detections: int, uncapped_from: float) -> tuple[Tensor, Tensor, Tensor]:
+        """The boxes, labels and scores after class-wise NMS, best first. From `uncapped_from`, the cap gives way."""
         classes = self.scores.shape[1]
         scores = self.scores if self.reported is None else self.scores * self.reported
         scores, order = scores.flatten().sort(descending=True, stable=True)
-        uncapped = int((scores >= uncapped_from - 1e-6).sum())  # a record's score is rounded
-        order = order[scores > 0][
-            : max(uncapped, max_detections * PAIRS_PER_DETECTION) if self.reported is None else None
-        ]
-        scores, rows, labels = scores[: len(order)], order // classes, order % classes
+        is_uncapped = scores >= uncapped_from - 1e-6  # a record's score is rounded
+        is_wanted = is_uncapped | _first(scores, max_detections * PAIRS_PER_DETECTION) | (self.reported is not None)
+        wanted = (is_wanted & (scores > 0)).nonzero()[:, 0]
+        scores, rows, labels = scores[wanted], order[wanted] // classes, order[wanted] % classes
         compared = self.boxes if self.unclipped is None else self.unclipped
-        # batched_nms separates the classes by shifting their boxes, which works only without negative corners.
-        kept = batched_nms(compared[rows] - compared.min().clamp(max=0), scores, labels, nms).sort().values
-        kept = kept[: max(max_detections, int((kept < uncapped).sum()))]
-        return as_records(self.boxes[rows[kept]], labels[kept], scores[kept])
+        # The classes are separated by shifting their boxes, which works only without negative corners.
+        kept = _class_wise_nms(compared[rows] - compared.min().clamp(max=0), scores, labels, nms).sort().values
+        kept = kept[(is_uncapped[kept] | _first(kept, max_detections)).nonzero()[:, 0]]
+        return self.boxes[rows[kept]], labels[kept], scores[kept]
+
+
+def _first(values: Tensor, count: int) -> Tensor:
+    return torch.arange(values.shape[0], device=values.device) < count
+
+
+def _class_wise_nms(boxes: Tensor, scores: Tensor, labels: Tensor, iou: float) -> Tensor:
+    if torch.compiler.is_exporting():  # batched_nms chooses its way by the number of boxes, which is then unknown
+        return nms(boxes + labels[:, None] * (boxes.max() + 1), scores, iou)
+    return batched_nms(boxes, scores, labels, iou)
 
 
 torch.export.register_dataclass(Candidates, serialized_type_name="gipl.Candidates")

@@ -27,11 +27,14 @@ def is_new(boxes: Tensor, image: Image, match_iou: float) -> Tensor:
     return ~((box_iou(boxes, given) >= match_iou).any(dim=1) | mostly_inside(boxes, crowds))
 
 
-def propose(image: Image, views: Sequence[Candidates], settings: Proposing) -> Proposals:
-    """Best first. NMS on the first view chooses the boxes, and all the views then vote on each."""
+def propose(image: Image | None, views: Sequence[Candidates], settings: Proposing) -> Proposals:
+    """Best first. NMS on the first view chooses the boxes, and all the views then vote on each.
+
+    Those that the `image` has a label for are left out.
+    """
     boxes, scores = views[0].boxes, views[0].scores.amax(dim=1)
     kept = scores.argsort(descending=True, stable=True)[: settings.max_candidates]
-    kept = kept[is_new(boxes[kept], image, settings.match_iou)]
+    kept = kept[is_new(boxes[kept], image, settings.match_iou)] if image else kept
     return vote(boxes[kept[nms(boxes[kept], scores[kept], settings.nms)]], views, settings)
 
 
@@ -44,13 +47,13 @@ def vote(boxes: Tensor, views: Sequence[Candidates], settings: Proposing) -> Pro
 
 def _vote_in(view: Candidates, boxes: Tensor, settings: Proposing) -> tuple[Tensor, Tensor]:
     """Where no candidate matches a box, the nearest one gives its scores, but does not move it."""
-    overlaps, rows = box_iou(boxes, view.boxes).topk(min(settings.max_voters, len(view.boxes)))
+    overlaps, rows = box_iou(boxes, view.boxes).topk(min(settings.max_voters, view.boxes.shape[0]))
     matches = overlaps > settings.match_iou
     voters = matches | (torch.arange(rows.shape[1], device=rows.device) == 0)
     scores = view.scores[rows] * voters[..., None]
     weights = (scores.amax(dim=2).square() + 1e-20)[..., None] * voters[..., None]
     mean = (weights * view.boxes[rows]).sum(dim=1) / weights.sum(dim=1)
-    return torch.where(matches[:, :1], mean, boxes), scores.amax(dim=1).logit(eps=1e-7)
+    return torch.where(matches[:, 0, None], mean, boxes), scores.amax(dim=1).logit(eps=1e-7)
 
 
 def best_match(boxes: Tensor, other: Candidates, match_iou: float) -> Tensor:

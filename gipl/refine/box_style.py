@@ -59,4 +59,4 @@ def _sides(boxes: Tensor) -> Tensor:
 
 
 def _with_margin(boxes: Tensor, margins: Tensor) -> Tensor:
-    return boxes + margins.clamp(-0.25, 1)[:, None] * OUTWARD * _sides(boxes)
+    return boxes + margins.clamp(-0.25, 1.0)[:, None] * OUTWARD * _sides(boxes)

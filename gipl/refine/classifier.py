@@ -153,7 +153,7 @@ class Classifier:
             "score_weight": found.logits.amax(dim=1) + self.logit_shift,
             "response_weight": (responses.sum(dim=1).clamp(min=0) + OBJECT_FLOOR).log(),
             "size_weight": (classes * misfit).sum(dim=1),
-            "bias": torch.ones(len(responses)),
+            "bias": torch.ones(responses.shape[0]),
         }
         # A box inside a better one is likely to be a part of that object, such as a fin or a wheel.
         alone, areas = weighted(of_object, settings), box_area(found.boxes).clamp(min=1e-12)

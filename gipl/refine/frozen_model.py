@@ -1,20 +1,21 @@
 """What the second stage's two pretrained models share: loading, the device, and the feature cache."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
-import PIL.Image
 import torch
 from torch import Tensor
-from torchvision.transforms.v2.functional import pil_to_tensor
 
 from gipl.files import digest
 from gipl.hub.specs import RESULTS_VERSION
 from gipl.hub.weights import Pretrained
 from gipl.nn.batches import normalised, to_device
 from gipl.nn.feature_cache import FeatureCache
+from gipl.nn.frozen_blocks import in_onnxruntime
 from gipl.nn.hardware import Hardware
+from gipl.nn.loops import map_batches
 from gipl.nn.onednn_pack import pack_frozen_layers
+from gipl.nn.resizing import Picture, resized
 from gipl.nn.sizes import MEAN, STD
 
 GPU_BATCH = 128
@@ -28,8 +29,9 @@ class FrozenModel:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        hardware = self.hardware
-        with torch.no_grad(), torch.autocast(hardware.device, hardware.dtype, enabled=hardware.precision != "float32"):
+        hardware, weights = self.hardware, self.base.identity.digest
+        mixed = nullcontext() if hardware.precision == "float32" else torch.autocast(hardware.device, hardware.dtype)
+        with torch.no_grad(), mixed, in_onnxruntime(self.net, weights) if weights in hardware.int8 else nullcontext():
             yield
 
     def cached(self, function: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
@@ -40,23 +42,19 @@ class FrozenModel:
                 values = normalised(to_device(pixels, self.hardware.device) / 255, MEAN, STD)
                 return [function(values).half().contiguous()]
 
-        key = digest([RESULTS_VERSION, function.__qualname__, self.base.identity.digest, self.hardware.arithmetic])
+        weights = self.base.identity.digest
+        key = digest([RESULTS_VERSION, function.__qualname__, weights, self.hardware.arithmetic(weights)])
         return self.cache.get(key, [pixels], compute)[0].float()
 
     def in_batches(self, function: Callable[[Tensor], Tensor], rows: Tensor, cpu_batch: int) -> Tensor:
-        """On a CPU the last batch is filled up, because it compiles and keeps its kernels anew for every batch size."""
-        if self.hardware.device != "cpu":
-            return torch.cat([function(batch) for batch in rows.split(GPU_BATCH)])
-        filled = torch.cat([rows, rows[[0] * (-len(rows) % cpu_batch)]])
-        return torch.cat([function(batch) for batch in filled.split(cpu_batch)])[: len(rows)]
+        """On a CPU all batches have one size, because it compiles and keeps its kernels anew for each."""
+        if self.hardware.device == "cpu":
+            return map_batches(function, rows, cpu_batch)
+        return torch.cat([function(batch) for batch in rows.split(GPU_BATCH)])
 
 
-def resized(picture: PIL.Image.Image, size: tuple[int, int], box: tuple[float, ...] | None = None) -> Tensor:
-    """The picture, or that box of it, as uint8 RGB of this width and height."""
-    return pil_to_tensor(picture.resize(size, PIL.Image.Resampling.BICUBIC, box, reducing_gap=3))  # type: ignore[arg-type]
-
-
-def grid_for(picture: PIL.Image.Image, cells: int) -> tuple[int, int]:
-    """The columns and rows of a grid of about so many cells, which are about square."""
-    columns = min(cells, max(1, round((cells * picture.width / picture.height) ** 0.5)))
-    return columns, max(1, round(cells / columns))
+def in_cells(picture: Picture, cells: int, side: int) -> Tensor:
+    """The picture as a batch of one, resized to a grid of about so many square cells, of `side` pixels each."""
+    width, height = picture.size
+    columns = min(cells, max(1, round((cells * width / height) ** 0.5)))
+    return resized(picture, (side * columns, side * max(1, round(cells / columns))), reducing_gap=3)[None]

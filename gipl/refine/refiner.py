@@ -3,19 +3,19 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-import PIL.Image
 import torch
 from safetensors.torch import load_file, save
 from torch import Tensor
 
 from gipl.config.method import Proposing
 from gipl.config.refine import RefinerSettings
-from gipl.data.records import Image
 from gipl.files import atomic_write
 from gipl.hub.weights import Pretrained
 from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import Hardware
-from gipl.nn.tensors import Candidates
+from gipl.nn.loops import repeat
+from gipl.nn.resizing import Picture
+from gipl.nn.tensors import Candidates, sides_of
 from gipl.pseudo.proposals import Proposals, propose
 from gipl.refine.box_style import BoxStyle
 from gipl.refine.classifier import Classifier, Described
@@ -49,34 +49,54 @@ class Refiner:
     settings: RefinerSettings
     proposing: Proposing
 
-    def __call__(self, picture: PIL.Image.Image, candidates: Candidates) -> Candidates:
-        found = propose(Image(0, "", Path(), *picture.size), [candidates], self.proposing)
+    def __call__(self, picture: Picture, candidates: Candidates) -> Candidates:
+        found = propose(None, [candidates], self.proposing)
         _, probabilities = self.classify(picture, found)
-        scores = torch.cat([probabilities, UNSEEN * found.logits[len(probabilities) :].sigmoid()])
-        return Candidates(self._tighten(picture, found.boxes, scores), scores, torch.empty(len(scores), 0))
+        described = torch.arange(probabilities.shape[0])
+        scores = (UNSEEN * found.logits.sigmoid()).index_put((described,), probabilities)
+        return Candidates(self._tighten(picture, found.boxes, scores), scores, scores[:, :0])
 
-    def classify(self, picture: PIL.Image.Image, found: Proposals) -> tuple[Described, Tensor]:
+    def classify(self, picture: Picture, found: Proposals) -> tuple[Described, Tensor]:
         """Go down the detector's ranking, past `min_proposals`, for as long as objects keep turning up."""
         describe, size = self.models.encoder.describer(picture), torch.tensor(picture.size * 2)
-        descriptors = describe(found.boxes[: self.settings.min_proposals])
-        while True:
-            count = len(descriptors)
-            described = Described(found.boxes[:count] / size, found.logits[:count], descriptors)
-            probabilities = self.classifier.probabilities(described, self.settings)
-            if count == len(found.boxes) or probabilities[-BATCH:].max() < self.settings.min_score:
-                return described, probabilities
-            descriptors = torch.cat([descriptors, describe(found.boxes[count : count + BATCH])])
+        ranks = torch.arange(found.boxes.shape[0])
 
-    def _tighten(self, picture: PIL.Image.Image, boxes: Tensor, scores: Tensor) -> Tensor:
+        def next_boxes(start: int, count: int) -> Tensor:
+            return found.boxes[(ranks >= start) & (ranks < start + count)]
+
+        def described(descriptors: Tensor) -> Described:
+            rows = torch.arange(descriptors.shape[0])
+            return Described(found.boxes[rows] / size, found.logits[rows], descriptors)
+
+        def rate(descriptors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            probabilities, count = (
+                self.classifier.probabilities(described(descriptors), self.settings),
+                descriptors.shape[0],
+            )
+            is_late_object = (probabilities.amax(dim=1) >= self.settings.min_score) & (
+                torch.arange(count) >= count - BATCH
+            )
+            return is_late_object.any() & (ranks[-1] >= count), descriptors, probabilities
+
+        def go_on(descriptors: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            return rate(torch.cat([descriptors, describe(next_boxes(descriptors.shape[0], BATCH))]))
+
+        descriptors, probabilities = repeat(go_on, *rate(describe(next_boxes(0, self.settings.min_proposals))))
+        return described(descriptors), probabilities
+
+    def _tighten(self, picture: Picture, boxes: Tensor, scores: Tensor) -> Tensor:
         best, labels = scores.max(dim=1)
-        likely = (best >= self.settings.tighten_from).nonzero()[:, 0]
-        if not (self.models.segmenter and len(likely)):
+        is_likely = best >= self.settings.tighten_from
+        if not (self.models.segmenter and (torch.compiler.is_exporting() or is_likely.any())):
             return boxes
-        outlines = self.models.segmenter.outline_boxes(picture, boxes[likely])
-        tightened = self.style.tighten(boxes[likely], outlines, labels[likely])
+        # An exported graph has no way round the segmenter, so the best box stands in where none is likely.
+        rows = (is_likely | (best == best.max())).nonzero()[:, 0]
+        tightened = self.style.tighten(
+            boxes[rows], self.models.segmenter.outline_boxes(picture, boxes[rows]), labels[rows]
+        )
         tightened = tightened.clamp(min=0).minimum(torch.tensor(picture.size * 2))
-        is_box = (tightened[:, 2:] - tightened[:, :2] > 0.1).all(dim=1)
-        return boxes.index_copy(0, likely[is_box], tightened[is_box])
+        is_kept = is_likely[rows] & (sides_of(tightened) > 0.1).all(dim=1)
+        return boxes.index_put((rows,), tightened.where(is_kept[:, None], boxes[rows]))
 
 
 def save_refiner(path: Path, classifier: Classifier, style: BoxStyle) -> None:

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import PIL.Image
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import interpolate, pixel_shuffle, pixel_unshuffle
 from torchvision.ops import roi_align
 
@@ -14,14 +13,17 @@ from gipl.config.refine import RefinerSettings
 from gipl.hub.refine_weights import segmenter_class
 from gipl.hub.weights import Pretrained
 from gipl.nn.feature_cache import FeatureCache
+from gipl.nn.frozen_blocks import Stack
 from gipl.nn.hardware import Hardware
 from gipl.nn.pretrained import load_model
+from gipl.nn.resizing import Picture
 from gipl.nn.tensors import around, sides_of
-from gipl.refine.frozen_model import FrozenModel, grid_for, resized
+from gipl.refine.frozen_model import FrozenModel, in_cells
 
 BATCH = 4
 STRIDE = 16  # px for each cell of the coarsest feature map
 WINDOW = 14  # cells: the side of the encoder's attention windows, and of the part of the map that one box is decoded in
+TILE = WINDOW * STRIDE  # px: the picture is resized to a whole number of these
 SCALES = (4, 2, 1)  # of the three feature maps, against the coarsest
 
 
@@ -37,23 +39,37 @@ class Segmenter(FrozenModel):
         super().__init__(network, base, hardware, cache)
         self.tiles = settings.segmenter_tiles
 
-    def outline_boxes(self, picture: PIL.Image.Image, boxes: Tensor) -> Tensor:
+    def outline_boxes(self, picture: Picture, boxes: Tensor) -> Tensor:
         """For each box, in the picture's pixels, the box around its mask. A box without a mask stays as it is."""
-        columns, rows = (WINDOW * count for count in grid_for(picture, self.tiles))
-        packed = self.cached(self._maps, resized(picture, (STRIDE * columns, STRIDE * rows))[None])
+        packed = self.cached(self._maps, in_cells(picture, self.tiles, TILE))
         decoder = self.net.mask_decoder
         widths = [16 * decoder.conv_s0.out_channels, 4 * decoder.conv_s1.out_channels, decoder.hidden_size]
         maps = [pixel_shuffle(part, scale) for part, scale in zip(packed.split(widths, dim=1), SCALES, strict=True)]
-        to_cells = torch.tensor([columns / picture.width, rows / picture.height] * 2)
-        in_cells = (boxes * to_cells).to(packed.device)
-        return self.in_batches(partial(self._decode, maps), in_cells, BATCH).cpu() / to_cells
+        to_cells = torch.tensor([packed.shape[3], packed.shape[2]] * 2) / torch.tensor(picture.size * 2)
+        on_map = (boxes * to_cells).to(packed.device)
+        return self.in_batches(partial(self._decode, maps), on_map, BATCH).cpu() / to_cells
 
     def _maps(self, pixels: Tensor) -> Tensor:
         """The three feature maps as one tensor, with the finer ones' positions folded into channels."""
-        fine, middle, coarse = self.net.vision_encoder(pixels).fpn_hidden_states
+        coarse, middle, fine = self.net.vision_encoder.neck(self._stages(pixels))[0][-len(SCALES) :]
         decoder, no_memory = self.net.mask_decoder, self.net.no_memory_embedding.view(1, -1, 1, 1)
         maps = (decoder.conv_s0(fine), decoder.conv_s1(middle), coarse + no_memory)
         return torch.cat([pixel_unshuffle(one.float(), scale) for one, scale in zip(maps, SCALES, strict=True)], dim=1)
+
+    def _stages(self, pixels: Tensor) -> list[Tensor]:
+        """The output of each of the backbone's stages: 1 x height x width x channels."""
+        backbone = self.net.vision_encoder.backbone
+        hidden = backbone.patch_embed(pixels)
+        hidden = hidden + backbone._get_pos_embed(hidden.shape[1:3])
+        side, outputs, first = TILE // backbone.config.patch_stride[0], [], 0
+        hidden = _as_tiles(hidden, side)
+        for last in backbone.stage_ends:
+            blocks, width = list(backbone.blocks[first : last + 1]), hidden.shape[-1]
+            after = side // blocks[0].query_stride[0] if blocks[0].query_stride else side
+            shapes = (None, side, None, side, width), (None, after, None, after, blocks[0].dim_out)
+            hidden, side, first = Stack(blocks, _run_block, *shapes)(hidden), after, last + 1
+            outputs.append(_as_map(hidden))
+        return outputs
 
     def _decode(self, maps: Sequence[Tensor], boxes: Tensor) -> Tensor:
         """Boxes are in cells. The window of a large box is shrunk, but none is enlarged, which would blur it."""
@@ -96,3 +112,17 @@ class Segmenter(FrozenModel):
                 high_resolution_features=list(parts[:-1]),
             )
         return interpolate(logits[:, 0].float(), scale_factor=4, mode="bilinear")[:, 0] > 0
+
+
+def _as_tiles(feature_map: Tensor, side: int) -> Tensor:
+    """Rows x side x columns x side x channels. This tells a tracer that the map is whole tiles, which speeds it up."""
+    return feature_map[0].unflatten(1, (-1, side)).unflatten(0, (-1, side))
+
+
+def _as_map(tiles: Tensor) -> Tensor:
+    return tiles.flatten(2, 3).flatten(0, 1)[None]
+
+
+def _run_block(block: nn.Module, tiles: Tensor) -> Tensor:
+    output = block(_as_map(tiles))
+    return _as_tiles(output, output.shape[1] // tiles.shape[0])

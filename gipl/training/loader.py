@@ -10,8 +10,8 @@ from typing import Any, Literal
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from gipl.chunks import chunks
 from gipl.errors import UserError
-from gipl.nn.batches import chunks
 from gipl.nn.tensors import Example
 from gipl.stopping import STOPS
 

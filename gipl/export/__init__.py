@@ -1,0 +1,1 @@
+"""A finished run's whole prediction as one ONNX model."""
