@@ -1,6 +1,7 @@
-"""Whole commands, from start to exit and from an empty feature cache."""
+"""Whole commands, from start to exit and from empty caches."""
 
 import json
+import os
 import sys
 import tempfile
 import time
@@ -8,18 +9,24 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
+from benchmarks.stock_run import kind_of_step
 from benchmarks.workbench import planned
+from gipl.config.compose import compose
 from gipl.data.export import coco_file
 from gipl.data.images import load_image
+from gipl.data.task import Tasks
 from gipl.files import read_json, write_json
+from gipl.planning.plan import plan_run
 
 # A warm-up of 140 steps or a fine-tune of 200, and three rounds of 100. More steps would flatter the cache.
 RECIPE = ["branch=pseudo", "branch.rounds=3", "detector.min_steps=200", "detector.epochs=16", "detector.batch_size=2"]
 THRESHOLDS = ["0.01", "0.02", "0.041", "0.084", "0.17", "0.34", "0.7"]
-SHARE = 0.06  # of the steps of one of the sweep's runs, which the baseline takes
+STUDY = ["shots=1,5,10", "lora.rank=4,8,32,128"]
+SHARE = 0.06  # of the steps of one of a sweep's runs, which the baseline takes
 
 
 def timed(*arguments: str | Path) -> tuple[float, float, str]:
@@ -37,32 +44,47 @@ def timed(*arguments: str | Path) -> tuple[float, float, str]:
         return seconds, peak / 1e9, output.read()
 
 
-def _ours(output: Path, *overrides: str) -> dict[str, float]:
-    seconds, peak, _ = timed("gipl", "train", *overrides, f"output_dir={output}")
+def _ours(output: Path, *overrides: str, graphs: Path | None = None) -> dict[str, float]:
+    """The blocks' conversion to ONNX counts too, unless the folder `graphs` already holds them."""
+    with patch.dict(os.environ, HF_ASSETS_CACHE=str(graphs or output / "graphs")):
+        seconds, peak, _ = timed("gipl", "train", *overrides, f"output_dir={output}")
     best = max(read_json(path)["metrics"]["AP50"] for path in output.glob("*/result.json"))
     return {"seconds": seconds, "peak_gb": peak, "AP50": best}
 
 
-def _baseline(share: float, *overrides: str) -> tuple[float, float, dict[str, float]]:
-    seconds, peak, output = timed("benchmarks.stock", str(share), *overrides)
-    return seconds, peak, json.loads(output.splitlines()[-1])
+def _baseline(scratch: Path, share: float, sample: Sequence[str], sweep: Sequence[str] = ()) -> dict[str, Any]:
+    """The run `sample`, with a share of its steps, extrapolated to all the steps of the sweep's runs or of itself."""
+    seconds, peak, output = timed("benchmarks.stock_run", str(share), *sample)
+    said, tasks = json.loads(output.splitlines()[-1]), Tasks()
+    steps = said["steps"]
+    runs = compose([f"output_dir={scratch / 'planned'}", *(sweep or sample)], multirun=True).runs
+    stages = [stage for _, config in runs for stage in plan_run(config, tasks).chain]
+    training = sum(stage.steps * spent / taken for stage in stages for taken, spent in [steps[kind_of_step(stage)]])
+    whole = len(runs) * (seconds - sum(spent for _, spent in steps.values())) + training
+    row = {"baseline_seconds": whole, "baseline_peak_gb": peak, "extrapolated": share < 1 or len(runs) > 1}
+    return row if row["extrapolated"] else {**row, "baseline_AP50": said["AP50"]}
 
 
-def run(scratch: Path, overrides: Sequence[str]) -> dict[str, Any]:
-    """Ours goes before and after the baseline, and counts with its mean."""
-    before = _ours(scratch / "before", *RECIPE, *overrides)
-    seconds, peak, said = _baseline(1, *RECIPE, *overrides)
-    after = _ours(scratch / "after", *RECIPE, *overrides)
-    baseline = {"baseline_seconds": seconds, "baseline_peak_gb": peak, "baseline_AP50": said["AP50"]}
-    return {**baseline, **after, "seconds": (before["seconds"] + after["seconds"]) / 2}
+def run(scratch: Path, overrides: Sequence[str], share: float) -> dict[str, Any]:
+    """Ours goes before the baseline, and again after it with the blocks converted."""
+    first = _ours(scratch / "first", *overrides)
+    baseline = _baseline(scratch, share, overrides)
+    later = _ours(scratch / "later", *overrides, graphs=scratch / "first" / "graphs")["seconds"]
+    note = f"With the blocks converted, the run takes {later:.0f} s."
+    return {**baseline, **first, "converted_seconds": later, "note": note}
 
 
 def sweep(scratch: Path, overrides: Sequence[str]) -> dict[str, Any]:
-    seconds, peak, said = _baseline(SHARE, *RECIPE, *overrides, f"threshold.score={THRESHOLDS[-1]}")
-    whole = seconds + said["step_seconds"] * (said["all_steps"] / said["steps"] - 1)
-    note = f"The sweep's baseline is extrapolated from one run of {said['steps']:.0f} of its {said['all_steps']} steps."
-    ours = _ours(scratch / "sweep", "-m", *RECIPE, *overrides, f"threshold.score={','.join(THRESHOLDS)}")
-    return {"baseline_seconds": len(THRESHOLDS) * whole, "baseline_peak_gb": peak, **ours, "note": note}
+    common = [*overrides, *RECIPE]
+    swept = [*common, f"threshold.score={','.join(THRESHOLDS)}"]
+    baseline = _baseline(scratch, SHARE, [*common, f"threshold.score={THRESHOLDS[-1]}"], swept)
+    return {**baseline, **_ours(scratch / "sweep", "-m", *swept)}
+
+
+def lora_study(scratch: Path, overrides: Sequence[str]) -> dict[str, Any]:
+    common = [word for word in overrides if not word.startswith("shots=")]
+    baseline = _baseline(scratch, SHARE, [*common, "shots=5", "lora.rank=8"], [*common, *STUDY])
+    return {**baseline, **_ours(scratch / "study", "-m", *common, *STUDY)}
 
 
 def start(scratch: Path) -> str:

@@ -6,19 +6,24 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+import gipl
 from benchmarks import stock
 from benchmarks.memory import peak_so_far
+from benchmarks.stock_refine import stock_models
 from benchmarks.workbench import noise, planned, runner_of, trainer_of
 from gipl.data.records import Images
 from gipl.evaluation.coco_scores import coco_scores
+from gipl.hub.card import MODEL, REFINER
 from gipl.inference.detect import detect
 from gipl.planning.plan import Plan
+from gipl.refine.refiner import load_refiner
 from gipl.terminal import console
 
 TURNS = 4  # after one that warms up
@@ -34,19 +39,31 @@ class Side:
         console.quiet = True
         self.plan = planned(scratch, *overrides)
         self.found: Images = ()
+        self.count = 1
         self.work = getattr(self, f"_{kind}")(self.plan, side == "gipl")
-        self.count = IMAGES if kind == "predict" else 1
         Side.current = self
 
     def _predict(self, plan: Plan, ours: bool) -> Callable[[], object]:
-        images, detector = plan.task.scored.images, runner_of(plan) if ours else stock.StockOwl(plan)
+        if not ours:
+            return self._on_new_images(stock.StockOwl(plan).detect)
+        runner = runner_of(plan)
+        return self._on_new_images(lambda new: detect(runner, new, plan.nms, plan.task.max_detections)[0])
+
+    def _refined(self, plan: Plan, ours: bool) -> Callable[[], object]:
+        """Both sides have the heads and the classifier of the plan's finished run."""
+        if ours:
+            return self._on_new_images(partial(gipl.load(plan.folder).rank, max_detections=plan.task.max_detections))
+        assert plan.refinement
+        detector, saved, stage = stock.StockOwl(plan), plan.folder / MODEL, plan.refinement
+        detector.load(saved)
+        refiner = load_refiner(saved / REFINER, stock_models(plan), stage.settings, stage.proposing)
+        return self._on_new_images(partial(detector.detect, refiner=refiner))
+
+    def _on_new_images(self, predict: Callable[[Images], Images]) -> Callable[[], object]:
+        images, self.count = self.plan.task.scored.images, IMAGES
 
         def work() -> None:
-            new = (images * 2)[len(self.found) % len(images) :][:IMAGES]
-            if isinstance(detector, stock.StockOwl):
-                self.found += detector.detect(new)
-            else:
-                self.found += detect(detector, new, plan.config.detector.nms, plan.task.max_detections, "")[0]
+            self.found += predict((images * 2)[len(self.found) % len(images) :][:IMAGES])
 
         return work
 

@@ -1,18 +1,10 @@
 """The baseline: what one would write with transformers, its processors and peft, in float32 and a plain loop.
 
 It shares gipl's reading of the data, its loss, its rules for pseudo boxes and its scorer, so both sides do one job.
-
-    python -m benchmarks.stock SHARE_OF_STEPS [overrides]
-
-That does one whole run of OWL-ViT, and prints its score and its steps as JSON.
 """
 
-import json
 import math
 import random
-import sys
-import tempfile
-import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cache
@@ -22,19 +14,20 @@ from typing import Any
 import PIL.Image
 import torch
 import transformers
+from safetensors.torch import load_file
 from torch import Tensor
 from torchvision.ops import batched_nms, box_convert
 
-from benchmarks.workbench import BOXES, planned
+from benchmarks.workbench import BOXES
 from gipl.data.records import Image, Images
-from gipl.evaluation.coco_scores import coco_scores
+from gipl.hub.card import TENSORS
+from gipl.hub.specs import Adapters
 from gipl.hub.weights import fetch
 from gipl.inference.views import UNFLIPPED, View, views_of
-from gipl.method.pseudo_label import PseudoLabel
 from gipl.nn.set_loss import set_loss
 from gipl.nn.tensors import Candidates, Example, corners_of, labels_of
 from gipl.planning.plan import Plan
-from gipl.pseudo.base import Labeller, Round
+from gipl.refine.refiner import Refiner
 from gipl.training.recipe import Recipe
 
 transformers.utils.logging.disable_progress_bar()
@@ -56,6 +49,28 @@ class StockOwl:
         self.text = torch.nn.functional.normalize(text, dim=-1)
         self.offsets = torch.zeros_like(self.text, requires_grad=True)
         self.prepared = cache(lambda path: self.pixels(PIL.Image.open(path)))  # of the support images
+
+    def load(self, model: Path) -> None:
+        """Take the trained heads of one of gipl's runs."""
+        tensors = load_file(model / TENSORS)
+        self.offsets = tensors.pop("class_offsets")
+        self.net.load_state_dict({name.removeprefix("net."): one for name, one in tensors.items()}, strict=False)
+
+    def trainable(self, adapters: Adapters | None) -> list[Tensor]:
+        """Those adapters, which are added if they are new, or else the heads."""
+        if not adapters:
+            torch.nn.ModuleList([self.net.class_head, self.net.box_head]).requires_grad_()
+        elif not hasattr(self.net, "peft_config"):
+            from peft import LoraConfig, inject_adapter_in_model
+
+            blocks = "|".join(
+                map(str, range(len(self.net.owlvit.vision_model.encoder.layers))[-(adapters.blocks or 0) :])
+            )
+            layers = rf"owlvit\.vision_model\.encoder\.layers\.({blocks})\..*\.[qv]_proj|(class|box)_head\.dense\d"
+            inject_adapter_in_model(
+                LoraConfig(r=adapters.rank, lora_alpha=adapters.alpha, target_modules=layers), self.net
+            )
+        return [parameter for parameter in self.net.parameters() if parameter.requires_grad]
 
     def pixels(self, picture: PIL.Image.Image) -> Tensor:
         return self.processor(picture, return_tensors="pt").pixel_values[0].to(DEVICE)
@@ -87,10 +102,14 @@ class StockOwl:
         kept = (batched_nms(*own, self.plan.nms)[:300] for own in zip(boxes.float(), scores, labels, strict=True))
         return [own[rows].cpu() for own, rows in zip(boxes, kept, strict=True)]
 
-    def detect(self, images: Images) -> Images:
-        nms, most = self.plan.config.detector.nms, self.plan.task.max_detections
-        found = (self.propose(self.pixels(PIL.Image.open(image.path)), image) for image in images)
-        return tuple(replace(i, boxes=own.detections(nms, most)) for i, own in zip(images, found, strict=True))
+    def detect(self, images: Images, refiner: Refiner | None = None) -> Images:
+        def one(image: Image) -> Image:
+            picture = PIL.Image.open(image.path).convert("RGB")
+            found = self.propose(self.pixels(picture), image)
+            found = refiner(picture, found) if refiner else found
+            return replace(image, boxes=found.detections(self.plan.nms, self.plan.task.max_detections))
+
+        return tuple(map(one, images))
 
     def optimizer(self, recipe: Recipe, weights: Iterable[Tensor]) -> torch.optim.Optimizer:
         rate = recipe.learning_rates["adapters" if "adapters" in recipe.learning_rates else "head"]
@@ -105,13 +124,12 @@ class StockOwl:
         terms = [term.over(term.count(batch)) for term in set_loss(logits, boxes, batch).values()]
         _descend(torch.stack(terms).sum(), optimizer, clip)
 
-    def train(self, images: Images, recipe: Recipe, steps: int) -> None:
-        heads = torch.nn.ModuleList([self.net.class_head, self.net.box_head]).requires_grad_()
-        optimizer, views = self.optimizer(recipe, heads.parameters()), views_of(recipe.flips)
+    def train(self, images: Images, recipe: Recipe, steps: int, weights: Iterable[Tensor]) -> None:
+        optimizer, views = self.optimizer(recipe, weights), views_of(recipe.flips)
         schedule = transformers.get_cosine_schedule_with_warmup(optimizer, math.ceil(0.05 * steps), steps)
         for _ in range(steps):
             batch = []
-            for image in random.sample(images, recipe.batch_size):
+            for image in random.choices(images, k=recipe.batch_size):
                 view, size = random.choice(views), torch.tensor([image.width, image.height] * 2)
                 boxes, ignored = (view.boxes(corners_of(kind) / size) for kind in (image.objects, image.ignored))
                 pixels = view.pixels(self.prepared(image.path))
@@ -130,16 +148,9 @@ def _descend(loss: Tensor, optimizer: torch.optim.Optimizer, clip: float) -> Non
 
 def owl_trainer(plan: Plan) -> Callable[[Sequence[PIL.Image.Image]], None]:
     """A step of the adapters or, without LoRA, of the heads."""
-    from peft import LoraConfig, inject_adapter_in_model
-
     assert plan.final is not None
-    model, recipe, lora = StockOwl(plan), plan.final.recipe, plan.config.lora
-    layers = r"owlvit\.vision_model\..*\.[qv]_proj|(class|box)_head\.dense\d"
-    if lora.rank:
-        inject_adapter_in_model(LoraConfig(r=lora.rank, lora_alpha=lora.alpha, target_modules=layers), model.net)
-    else:
-        torch.nn.ModuleList([model.net.class_head, model.net.box_head]).requires_grad_()
-    optimizer = model.optimizer(recipe, (p for p in model.net.parameters() if p.requires_grad))
+    model, recipe = StockOwl(plan), plan.final.recipe
+    optimizer = model.optimizer(recipe, model.trainable(plan.final.setup.adapters))
     labels = torch.zeros(len(BOXES), dtype=torch.long)
     return lambda pictures: model.step(
         [Example(model.pixels(picture), BOXES, labels, BOXES[:0]) for picture in pictures], optimizer, recipe.clip
@@ -179,31 +190,3 @@ class StockGroundingDino(StockDetr):
 
     def inputs(self, pictures: Sequence[PIL.Image.Image]) -> Any:
         return self.processor(images=list(pictures), text=[self.text] * len(pictures), return_tensors="pt").to(DEVICE)
-
-
-def run(plan: Plan, share: float) -> dict[str, float]:
-    """The plan's warm-up or fine-tune, and its rounds, each with that share of its steps."""
-    random.seed(plan.config.seed)
-    model, given, (first, last) = StockOwl(plan), plan.task.support.images, plan.chain
-    assert isinstance(last, PseudoLabel)
-    model.views, timed = views_of(first.recipe.flips), {"steps": 0.0, "step_seconds": 0.0}
-
-    def train(images: Images, recipe: Recipe) -> None:
-        start, steps = time.monotonic(), math.ceil(share * recipe.steps)
-        model.train(images, recipe, steps)
-        timed["steps"] += steps
-        timed["step_seconds"] += time.monotonic() - start
-
-    train(given, first.recipe)
-    labeller, memory = last.labeller.build(Labeller), list[Candidates]()
-    for number in range(1, last.rounds + 1):
-        found = labeller.label(given, model, Round(number, len(given), "Labelling", memory))
-        train(tuple(replace(i, boxes=(*i.boxes, *own)) for i, own in zip(given, found, strict=True)), last.recipe)
-    task = plan.task
-    scores = coco_scores(task.scored.images, model.detect(task.scored.images), task.classes, task.max_detections)
-    return {"AP50": scores["AP50"], "all_steps": first.steps + last.steps, **timed}
-
-
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        print(json.dumps(run(planned(Path(scratch), *sys.argv[2:]), float(sys.argv[1]))))

@@ -14,7 +14,7 @@ from gipl.data.images import load_image
 from gipl.data.records import Box, Image
 from gipl.evaluation.estimate import estimate
 from gipl.evaluation.min_score import choose_min_score
-from gipl.execution import cross_validation
+from gipl.execution import cross_validation, threshold
 from gipl.refine.completeness import Seen, Verdict, weigh
 from gipl.training.module import DetectorModule
 
@@ -149,6 +149,23 @@ def test_without_a_scored_split_each_complete_image_is_predicted_by_a_model_that
     assert tiny.read(run / "result.json")["cross_validation"]["folds"] == 3
     train(ALL, "dataset.complete=none")
     assert "label every object in 3 more images at least" in capsys.readouterr().out
+
+
+def test_a_folds_threshold_is_raised_by_its_own_background_images_as_the_runs_is(data, train, monkeypatch):
+    (data / "annotations/test.json").unlink()
+    tiny.edit(data / "annotations/train.json", lambda file: file.update(annotations=file["annotations"][:20]))
+    choose, backgrounds = threshold.choose_min_score, []
+
+    def recording(found, trained_on, in_background):
+        backgrounds.append({image.name for image in in_background})
+        return choose(found, trained_on, in_background)
+
+    monkeypatch.setattr(threshold, "choose_min_score", recording)
+    train(ALL, "dataset.complete=all")
+    of_the_run, *of_the_folds = backgrounds
+    assert of_the_run == {"train_5.png", "train_6.png", "train_7.png"}
+    assert sorted(name for own in of_the_folds for name in of_the_run - own) == sorted(of_the_run)
+    assert len(of_the_folds) == 3
 
 
 def image(*boxes, name="a"):

@@ -16,6 +16,7 @@ from transformers.image_utils import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from gipl.cli import main
 from gipl.data.task import Tasks
+from gipl.hub.int8 import MEASURED
 from gipl.hub.weights import fetch
 from gipl.inference.model_files import load_runner
 from gipl.inference.views import Predictor, View
@@ -111,6 +112,7 @@ def test_pseudo_labels_and_the_second_stage_win_on_real_cars(shared):
     )
     [path] = Path("outputs").glob("*/result.json")
     metrics, baselines = (tiny.read(path)[key] for key in ("metrics", "baselines"))
+    assert set(tiny.read(path.parent / "model/model.json")["output"]["int8"]) == set(MEASURED)
     assert baselines["zero_shot"]["AP50"] >= 45
     assert baselines["unrefined"]["AP50"] >= max(65, baselines["zero_shot"]["AP50"], baselines["finetune"]["AP50"])
     assert metrics["AP50"] > baselines["unrefined"]["AP50"]

@@ -152,7 +152,7 @@ def test_the_style_is_each_class_own_margin_and_a_class_without_outlines_keeps_i
 
 @given(st.integers(1, 30_000), st.integers(1, 30_000), st.integers(1, 1024))
 def test_a_grid_has_about_its_number_of_cells_whatever_the_shape(width, height, count):
-    columns, rows = grid_for(SimpleNamespace(width=width, height=height), count)
+    columns, rows = grid_for(width, height, count)
     assert count / 2 <= columns * rows <= 2 * count
 
 

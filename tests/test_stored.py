@@ -4,6 +4,7 @@
 weights, a study of three runs, what `gipl predict` found with each, and four images from the tests' stand-in for Qwen.
 The full-size pictures, the feature cache and the libraries' warnings in the logs were removed to keep it small.
 `samples/format2.tar.xz` adds the model of a run on the same data with a second stage, its tiny weights, and its boxes.
+`samples/format3.tar.xz` adds another such model, in int8, and its boxes.
 """
 
 import csv
@@ -104,6 +105,18 @@ def test_a_format_2_model_predicts_its_recorded_boxes_with_its_second_stage():
     recorded, found = (boxes(tiny.read(path)) for path in ("refined.json", "found/predictions.json"))
     assert len(found) == len(recorded) > 5
     assert np.abs(recorded[:, None] - found).max(axis=2).min(axis=1).max() < 1  # a mask's edge may move by a pixel
+
+
+def test_a_format_3_model_predicts_its_recorded_boxes_in_int8(capsys):
+    for number in (2, 3):
+        shutil.unpack_archive(Path(__file__).parent / f"samples/format{number}.tar.xz", filter="data")
+    weights = ["--weights", "weights", "--refine-weights", "./encoder", "./segmenter"]
+    main(["predict", "quantised", "shapes/test", "--out", "found", *weights])
+    assert "in int8" in capsys.readouterr().out
+    recorded, found = (boxes(tiny.read(path)) for path in ("quantised.json", "found/predictions.json"))
+    recorded, found = (one[one[:, -1] > 500] / [0.1, 0.1, 1, 1, 1, 1, 40] for one in (recorded, found))
+    assert len(found) == len(recorded) > 10
+    assert np.abs(recorded[:, None] - found).max(axis=2).min(axis=1).max() < 1  # not every CPU has bfloat16
 
 
 def test_format_1_images_are_not_bought_again(server):

@@ -4,31 +4,28 @@ import gc
 import shutil
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from gipl.api.class_names import checked_classes, from_classes
 from gipl.api.isolation import isolated
-from gipl.api.model import Model, load
-from gipl.data.fingerprints import Fingerprint, Fingerprints, reading_notes
-from gipl.data.image_folders import list_images
+from gipl.api.loading import RefineChoice, load_parts
+from gipl.api.model import Model
+from gipl.chunks import chunks
+from gipl.data.leaks import known_as, read_support
 from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, ORIGINALS, PICTURES, TO_CORRECT, UNFINISHED
+from gipl.data.prediction_inputs import read_inputs
 from gipl.data.records import Images
 from gipl.data.shots import rng_for
 from gipl.data.tiles import windows
-from gipl.data.video import Video
 from gipl.errors import UserError, listing
 from gipl.evaluation.to_correct import in_order_of_gain
-from gipl.files import digest, file_digest, read_json
+from gipl.files import digest, file_digest
 from gipl.hub.card import MODEL, read_run_card
 from gipl.store.journal import Journal
 from gipl.store.label_folder import LabelFolder
 from gipl.store.predictions import check_replaceable, write_predictions
 from gipl.terminal import command, counted, progress, say, show_table
 
-CHECKED_AT_A_TIME = 2000  # images; their thumbnails are not kept
 GPU_IMAGES = 64  # between two entries of the journal
 MANY_TILES = 12  # from which an image gets a progress bar of its own
 NAMED = 5  # of the images to correct next
@@ -41,7 +38,7 @@ def predict(
     form: str,
     min_score: float | None,
     every: int | None,
-    refine: str,
+    refine: RefineChoice,
     weights: str | None,
     refine_weights: Sequence[str],
     allow: Sequence[str],
@@ -52,22 +49,18 @@ def predict(
     card = read_run_card(run, allow)[0] if run else None
     classes = card.model.classes if card else checked_classes(names or "")
     check_replaceable(out, inputs, form)
-    images, videos, digests, faults = _readable_images(inputs, out, every)
+    images, videos, digests, faults = read_inputs(inputs, out, every)
     labels = LabelFolder(out, form, images, classes)
     out.mkdir(parents=True, exist_ok=True)
     with isolated([Path()]):
         if run:
-            options: Any = {
-                "refine_weights": refine_weights,
-                "refine": refine,
-                "allow": allow,
-                "config_dir": config_dir,
-            }
-            model = load(run, weights=weights, **options)
+            model = Model(*load_parts(run, weights, refine_weights, refine, "auto", allow, config_dir))
         else:
             model = from_classes(classes, weights=weights)
         model.hardware.announce()
-        if min_score is None and (card is None or (card.refiner and refine == "none")):
+        if min_score is None and (
+            card is None or (card.refiner and refine == "none" and not card.refiner.detector_min_score)
+        ):
             model.choose_threshold([image.path for image in images])
         min_score, category_ids = model.min_score if min_score is None else min_score, model.category_ids
         files = sorted(filter(Path.is_file, (run / MODEL).iterdir())) if run else []
@@ -108,39 +101,12 @@ def _run_and_inputs(paths: Sequence[Path], names: str | None, has_flags: bool) -
     return None, paths
 
 
-def _readable_images(
-    inputs: Sequence[Path], out: Path, every: int | None
-) -> tuple[Images, list[Video], dict[Path, str], list[UserError]]:
-    """The images and the frames, the videos, a digest of each image, and the faults of those that cannot be read."""
-    listed, faults, notes, named = list_images(inputs, skip=out / PICTURES)
-    videos = [Video(path, name, every or 1) for name, path in named.items()]
-    if every and not videos:
-        raise UserError("--every is for videos, and no input is one. Remove it.")
-    for video in videos:
-        video.expected_frames()  # it refuses what is too long
-    digests, unusual = dict[Path, str](), dict[Path, Fingerprint]()
-    for start in range(0, len(listed), CHECKED_AT_A_TIME):
-        fingerprints, some = Fingerprints(), listed[start : start + CHECKED_AT_A_TIME]
-        faults += fingerprints.faults(some).values()
-        readable = fingerprints.of(some)
-        digests |= {path: one.file for path, one in readable.items()}
-        unusual |= {path: one for path, one in readable.items() if reading_notes({path: one})}
-    frames = [frame for one in videos for frame in one.save_frames(out / UNFINISHED / file_digest(one.path)[:16])]
-    if not (digests := digests | {frame.path: file_digest(frame.path) for frame in frames}):
-        raise UserError(f"No image can be read:{listing(faults)}")
-    for note in (*notes, *reading_notes(unusual)):
-        say(note, "yellow")
-    images = sorted((image for image in (*listed, *frames) if image.path in digests), key=lambda image: image.name)
-    return tuple(replace(image, id=number) for number, image in enumerate(images, start=1)), videos, digests, faults
-
-
 def _label(model: Model, images: Images, min_score: float, journal: Journal) -> None:
     if done := len(images) - len(to_do := journal.to_do(images)):
         say(f"Resuming after {counted(done, 'image')}.")
     size = 1 if model.hardware.device == "cpu" else GPU_IMAGES
     with progress("Predicting", len(images), done) as advance:
-        for start in range(0, len(to_do), size):
-            some = to_do[start : start + size]
+        for some in map(tuple, chunks(to_do, size)):
             tiles = sum(len(windows(image, model.detector.spec.tiling)) for image in some)
             title = f"Tiles of {some[0].name}" if tiles > MANY_TILES * len(some) else None
             journal.add(found := model.label(some, min_score, title))
@@ -154,15 +120,10 @@ def _to_correct(found: Images, classes: Sequence[str], labels: LabelFolder, run:
     left = [image for image in found if image.name not in corrected]
     if run is None:  # before any training, the images with the most boxes are often just the oddest
         return tuple(sorted(left, key=lambda image: rng_for(0, "correct", image).random()))
-    learned, given = set(), Counter[str]()
-    with suppress(FileNotFoundError):  # a model can be copied without it
-        support = read_json(run / "support.json")
-        name_of = {category["id"]: category["name"] for category in support["categories"]}
-        given_boxes = [box for box in support["annotations"] if box["source"] == "given"]
-        given.update(name_of[box["category_id"]] for box in given_boxes)
-        ids = {box["image_id"] for box in given_boxes}
-        learned = {(Path(i["file_name"]).name, i["width"], i["height"]) for i in support["images"] if i["id"] in ids}
-    left = [image for image in left if (image.path.name, image.width, image.height) not in learned]
+    support = read_support(run)
+    given = Counter(box["class"] for boxes in support.values() for box in boxes if box["source"] == "given")
+    # An image that was learned from with the model's own boxes can still be corrected.
+    left = [image for image in left if all(box["source"] != "given" for box in support.get(known_as(image), ()))]
     return in_order_of_gain(tuple(left), [given[name] for name in classes])
 
 

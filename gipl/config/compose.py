@@ -250,7 +250,7 @@ def _naming_an_unknown_key(overrides: Sequence[Override]) -> Iterator[None]:
             if str(error).startswith(f"Could not override '{key}'.\n"):
                 can_add = key.startswith(("optimizer.", "schedule.", "callbacks.", "loggers.", "dataset.prompts"))
                 raise UserError(
-                    f"No YAML file sets that in {key}. Put + in front." if can_add else unknown_key(key)
+                    f"{key} is not in any YAML file. To add it, put + in front." if can_add else unknown_key(key)
                 ) from error
         raise
 

@@ -1,10 +1,10 @@
 """Keeping what a run learns from apart from what it is scored on."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from itertools import filterfalse
 from pathlib import Path
+from typing import Any
 
 from cachetools import LRUCache, cached
 
@@ -108,22 +108,36 @@ def draw_apart(
     return tuple(sorted(drawn, key=lambda image: image.name))
 
 
+def read_support(run: Path) -> dict[tuple[str, int, int], list[dict[str, Any]]]:
+    """A finished run's support images, by `known_as`, each with its COCO annotations, which also get a `class` name."""
+    if not (path := run / "support.json").exists():  # a model can be copied without it
+        return {}
+    support = read_json(path)
+    names = {category["id"]: category["name"] for category in support["categories"]}
+    files = {one["id"]: (Path(one["file_name"]).stem, one["width"], one["height"]) for one in support["images"]}
+    boxes: dict[tuple[str, int, int], list[dict[str, Any]]] = {file: [] for file in files.values()}
+    for box in support["annotations"]:
+        boxes[files[box["image_id"]]].append({**box, "class": names[box["category_id"]]})
+    return boxes
+
+
+def known_as(image: Image) -> tuple[str, int, int]:
+    """The file's name without its suffix, and its size, which stay the same when it is moved or converted."""
+    return Path(image.name).stem, image.width, image.height
+
+
 def split_by_training(images: Images, run: Path) -> tuple[Images, Images]:
     """The images that a finished run has not trained on, and those that it has.
 
     A support image is known by its file's name, its size and a given box, or by having none.
     """
-    given, empty = set(), set()
-    with suppress(FileNotFoundError):  # a model can be copied without it
-        support = read_json(run / "support.json")
-        known = {one["id"]: (Path(one["file_name"]).stem, one["width"], one["height"]) for one in support["images"]}
-        given = {(known[box["image_id"]], *map(round, box["bbox"])) for box in support["annotations"]}
-        empty = set(known.values()) - {file for file, *_ in given}
+    support = read_support(run)
+    given = {(file, *map(round, box["bbox"])) for file, boxes in support.items() for box in boxes}
 
     def is_new(image: Image) -> bool:
-        file = Path(image.name).stem, image.width, image.height
+        file = known_as(image)
         if not image.boxes:
-            return file not in empty
+            return support.get(file) != []
         return given.isdisjoint((file, *map(round, xywh(box))) for box in image.boxes)
 
     return tuple(filter(is_new, images)), tuple(filterfalse(is_new, images))

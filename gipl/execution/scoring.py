@@ -58,7 +58,9 @@ class Scorer:
             category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
             max_detections=plan.max_predictions,
             nms=plan.nms,
-            min_score=refiner.settings.min_score if refiner else self._min_score(runner, task.threshold_images),
+            min_score=refiner.settings.min_score
+            if refiner
+            else self._min_score(runner, task.threshold_images, "Choosing the threshold"),
             precision="float32" if plan.setup.compute.precision == "float32" else "auto",
             int8=self.context.int8(plan.setup),
         )
@@ -111,10 +113,8 @@ class Scorer:
     def _scores_file(self, stage: Stage | None) -> Path:
         return self.plan.store / f"scores-{self.plan.score_key(stage)}.json"
 
-    def _min_score(self, runner: Runner, images: Images) -> float:
-        return detector_min_score(
-            runner, images, self.plan.task.support.images, self.plan.nms, "Choosing the threshold"
-        )
+    def _min_score(self, runner: Runner, images: Images, title: str | None = None) -> float:
+        return detector_min_score(runner, images, self.plan.task.support.images, self.plan.nms, title)
 
     def _save_model(self, runner: Runner, output: Output) -> None:
         plan, refiner = self.plan, None

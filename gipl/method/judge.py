@@ -1,23 +1,20 @@
 """Judging which images are complete, where neither the settings nor the label files say. It takes no gradient steps."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gipl.config.method import CompletenessConfig, Proposing
 from gipl.config.refine import RefinerSettings
 from gipl.config.schema import Config
-from gipl.method.stage import Inputs, Stage, Stored
+from gipl.method.stage import Fitted, Inputs, Stage
 
 
-class Judgement(Stored):
+class Judgement(Fitted):
     name: ClassVar = "complete"
 
     parent: Stage  # a warm-up, which is safe whether or not the images are complete
     encoder: tuple[str, RefinerSettings] | None  # the second stage's weights, or None for the detector's own embeddings
     settings: CompletenessConfig
     proposing: Proposing
-
-    def for_key(self) -> dict[str, Any]:
-        return {**self.model_dump(mode="json", exclude={"parent"}), "name": self.name, "parent": self.parent.key}
 
 
 def judge(parent: Stage, inputs: Inputs, config: Config) -> Judgement:

@@ -1,23 +1,19 @@
 """The second stage, which is fitted once the detector is trained. It takes no gradient steps."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from gipl.config.method import Proposing
 from gipl.config.refine import RefineConfig, RefinerSettings
-from gipl.method.stage import Inputs, Stage, Stored
+from gipl.method.stage import Fitted, Inputs, Stage
 
 
-class Refinement(Stored):
+class Refinement(Fitted):
     name: ClassVar = "refine"
 
-    parent: Stage
     weights: tuple[str, ...]  # as in `Setup`: the encoder's and, if there is one, the segmenter's
     settings: RefinerSettings
     proposing: Proposing
     pool: str | None
-
-    def for_key(self) -> dict[str, Any]:
-        return {**self.model_dump(mode="json", exclude={"parent"}), "name": self.name, "parent": self.parent.key}
 
 
 def refine(parent: Stage, inputs: Inputs, settings: RefineConfig, labeller: Proposing) -> Refinement:

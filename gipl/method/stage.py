@@ -122,3 +122,12 @@ class Stage(Stored):
 
     def checkpoint_in(self, store: Path) -> Path:
         return self.folder_in(store).with_suffix(".checkpoint")
+
+
+class Fitted(Stored):
+    """Something that is worked out from a trained stage, without gradient steps."""
+
+    parent: Stage
+
+    def for_key(self) -> dict[str, Any]:
+        return {**self.model_dump(mode="json", exclude={"parent"}), "name": self.name, "parent": self.parent.key}

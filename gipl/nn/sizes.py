@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -14,7 +15,7 @@ MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]  # ImageNet's
 
 def scale_for(width: int, height: int, image_size: int) -> float:
     # In an export, Python's `min` of two floats would keep the one that is smaller for the traced example.
-    return image_size * torch.sym_min(1 / min(width, height), LONG_SIDE / max(width, height))
+    return image_size * cast(float, torch.sym_min(1 / min(width, height), LONG_SIDE / max(width, height)))
 
 
 def by_short_side(width: int, height: int, image_size: int) -> tuple[int, int]:

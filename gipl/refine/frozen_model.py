@@ -54,7 +54,12 @@ class FrozenModel:
 
 
 def in_cells(picture: Picture, cells: int, side: int) -> Tensor:
-    """The picture as a batch of one, resized to a grid of about so many square cells, of `side` pixels each."""
-    width, height = picture.size
+    """The picture as a batch of one, resized to a grid of about so many cells, of `side` pixels each."""
+    columns, rows = grid_for(*picture.size, cells)
+    return resized(picture, (side * columns, side * rows), reducing_gap=3)[None]
+
+
+def grid_for(width: int, height: int, cells: int) -> tuple[int, int]:
+    """The columns and rows of a grid of about so many cells, which are about square."""
     columns = min(cells, max(1, round((cells * width / height) ** 0.5)))
-    return resized(picture, (side * columns, side * max(1, round(cells / columns))), reducing_gap=3)[None]
+    return columns, max(1, round(cells / columns))

@@ -38,7 +38,8 @@ def trace(
     `translations` are ONNX forms of the operators that torch's exporter lacks.
     """
     shapes = (dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC),)
-    any_size = symbolic_config.patch(backed_size_oblivious=True)  # or a size that is 1 in the example would stay 1
+    # Without this, a size that happens to be 1 in the example would stay 1.
+    any_size = symbolic_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
     with torch.no_grad(), torch.autocast("cpu", enabled=False), any_size, _without_warnings():
         program = torch.export.export(
             _Function(function, owner),
