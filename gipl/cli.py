@@ -1,6 +1,8 @@
 """The `gipl` command. Each subcommand imports what it needs when it runs."""
 
 import argparse
+import atexit
+import gc
 import io
 import sys
 from collections.abc import Mapping, Sequence
@@ -147,6 +149,7 @@ def _dispatch(arguments: Sequence[str]) -> None:
 def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a log file's encoding may lack the letters of a class name
         sys.stdout.reconfigure(errors="backslashreplace")
+    atexit.register(gc.freeze)  # or Python would take seconds to collect torch's modules before it exits
     try:
         _dispatch(sys.argv[1:] if arguments is None else arguments)
     except UserError as error:

@@ -1,8 +1,10 @@
 """Each fast path gives what the plain one does, and the feature cache stays right and within its size."""
 
+import gc
 import os
 import platform
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -11,16 +13,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from outcomes import everything
 from torch.nn.functional import scaled_dot_product_attention
+from transformers.activations import QuickGELUActivation
 
 from gipl.cli import main
 from gipl.detectors.owlvit import OwlVit
 from gipl.errors import UserError
+from gipl.garbage import paused_gc
 from gipl.inference.adapters import add_adapters
 from gipl.inference.detect import _one_ahead
 from gipl.nn import attention, feature_cache
 from gipl.nn.feature_cache import FeatureCache
 from gipl.nn.hardware import allowed_cpus
 from gipl.nn.onednn_pack import pack_frozen_layers
+from gipl.nn.quick_gelu import QuickGelu
 from gipl.nn.sparse_backward import with_sparse_backward
 
 
@@ -65,6 +70,25 @@ def test_the_backward_pass_has_few_shapes_since_onednn_keeps_kernels_for_each():
     for boxes in range(300):
         with_sparse_backward(network, values, network.parameters())[0, :boxes].sum().backward()
     assert len(shapes) <= 7
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
+def test_quick_gelu_has_the_stock_values_and_gradient(dtype):
+    values = torch.linspace(-8, 8, 101, dtype=dtype, requires_grad=True)
+    ours, stock = QuickGelu()(values), QuickGELUActivation()(values)
+    assert torch.equal(ours, stock)
+    gradients = [torch.autograd.grad(one, values, torch.full_like(one, 2))[0] for one in (ours, stock)]
+    torch.testing.assert_close(*gradients, atol=4 * torch.finfo(dtype).eps, rtol=4 * torch.finfo(dtype).eps)
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_a_pause_leaves_the_callers_garbage_collector_as_it_was(enabled, request):
+    request.addfinalizer(gc.enable)
+    gc.enable() if enabled else gc.disable()
+    with suppress(KeyError), paused_gc():
+        assert not gc.isenabled()
+        raise KeyError
+    assert gc.isenabled() == enabled
 
 
 def test_attention_in_parts_is_attention(monkeypatch):

@@ -15,6 +15,7 @@ from gipl.data.records import tidy
 from gipl.data.task import MIN_CAP
 from gipl.errors import UserError
 from gipl.evaluation.min_score import WITHOUT_IMAGES
+from gipl.garbage import paused_gc
 from gipl.hub.card import Output
 from gipl.hub.int8 import in_int8
 from gipl.hub.specs import Compute, ModelSpec
@@ -60,7 +61,7 @@ def from_classes(
             tiling=None,
         )
         base = fetch(str(weights or detector.weights))
-        with waiting("Loading the model"):
+        with waiting("Loading the model"), paused_gc():
             from gipl.inference.model_files import load_runner  # torch takes seconds to import
 
             runner = load_runner(spec, base, Compute(device=device, precision="auto"), int8=in_int8("auto", [base]))

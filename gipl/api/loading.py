@@ -9,6 +9,7 @@ from gipl.api.isolation import isolated
 from gipl.config.fields import Device
 from gipl.errors import UserError
 from gipl.evaluation.min_score import WITHOUT_IMAGES
+from gipl.garbage import paused_gc
 from gipl.hub.card import MODEL, REFINER, Output, RefinerCard, read_run_card
 from gipl.hub.specs import Compute
 from gipl.hub.weights import Pretrained, fetch
@@ -60,7 +61,7 @@ def load_parts(
         except UserError as error:
             raise UserError(f"{error} Pass their path with --weights, or as `weights` to gipl.load.") from error
         bases = _refine_weights(saved, [str(path) for path in refine_weights], run)
-        with waiting("Loading the model"):
+        with waiting("Loading the model"), paused_gc():
             # torch takes seconds to import.
             from gipl.inference.model_files import for_prediction, load_runner
             from gipl.refine.refiner import Models, load_refiner

@@ -24,7 +24,7 @@ from gipl.files import slug
 from gipl.hub.weights import NO_WEIGHTS
 from gipl.planning.advice import advice
 from gipl.planning.plan import model_spec
-from gipl.terminal import console, counted, say, show_table
+from gipl.terminal import console, counted, say, show_table, waiting
 
 SIZES = {"smallest": 0, "5%": 5, "median": 50, "95%": 95, "largest": 100}
 
@@ -41,7 +41,8 @@ def _check(config: Config, as_json: bool) -> None:
     tasks = Tasks()
     console.quiet = as_json
     try:
-        summary = _summarise(tasks.dataset(config, r"\d+_shot"), config, tasks)
+        with waiting("Reading the dataset"):
+            summary = _summarise(tasks.dataset(config, r"\d+_shot"), config, tasks)
         _show(summary)
     finally:
         console.quiet = False

@@ -28,7 +28,7 @@ from gipl.hub.card import RESULT, read_run_card
 from gipl.pages.eval_page import write_eval_page
 from gipl.planning.unused_settings import ALWAYS_ACCEPTED
 from gipl.store.result import read_result
-from gipl.terminal import counted, say, show_table
+from gipl.terminal import counted, say, show_table, waiting
 from gipl.tracking.summary import show_scores
 
 FIGURES, PAGE = "eval.json", "eval.html"
@@ -40,6 +40,7 @@ READ = {
 }
 
 
+@waiting("Evaluating")
 def eval(
     run: Path,
     overrides: Sequence[str],

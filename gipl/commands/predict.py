@@ -15,7 +15,7 @@ from gipl.data.leaks import known_as, read_support
 from gipl.data.prediction_folder import BOXES, COUNTS, IMAGES, LABELS, ORIGINALS, PICTURES, TO_CORRECT, UNFINISHED
 from gipl.data.prediction_inputs import read_inputs
 from gipl.data.records import Images
-from gipl.data.shots import rng_for
+from gipl.data.shots import random_key
 from gipl.data.tiles import windows
 from gipl.errors import UserError, listing
 from gipl.evaluation.to_correct import in_order_of_gain
@@ -119,7 +119,7 @@ def _to_correct(found: Images, classes: Sequence[str], labels: LabelFolder, run:
     corrected = labels.corrected()
     left = [image for image in found if image.name not in corrected]
     if run is None:  # before any training, the images with the most boxes are often just the oddest
-        return tuple(sorted(left, key=lambda image: rng_for(0, "correct", image).random()))
+        return tuple(sorted(left, key=lambda image: random_key(0, "correct", image.name)))
     support = read_support(run)
     given = Counter(box["class"] for boxes in support.values() for box in boxes if box["source"] == "given")
     # An image that was learned from with the model's own boxes can still be corrected.

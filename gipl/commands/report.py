@@ -21,7 +21,7 @@ from gipl.report.published import published_table
 from gipl.report.tables import cell_table, class_table, round_table, run_table, text
 from gipl.spreadsheet import write_csv
 from gipl.store.result import PAGE, read_result
-from gipl.terminal import command, counted, say, show_table
+from gipl.terminal import command, counted, say, show_table, waiting
 
 MAX_CHARTS = 9  # of each kind; the tables hold every figure
 OPTIONAL = [
@@ -30,6 +30,7 @@ OPTIONAL = [
 OPTIONAL_CHARTS = [f"{kind}-[0-9].{ending}" for kind in ("shots", "thresholds", "weights") for ending in ("png", "pdf")]
 
 
+@waiting("Making the report")
 def report(output: Path, metric: str, wandb: bool) -> None:
     if (output / RESULT).is_file():
         _report_one(output, metric != "AP50" or wandb)

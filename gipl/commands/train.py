@@ -13,7 +13,7 @@ from gipl.config.overrides import readable
 from gipl.errors import UserError
 from gipl.logs import keeping_logging
 from gipl.sweep.launch import launch
-from gipl.terminal import command
+from gipl.terminal import command, waiting
 from gipl.tracking.summary import show_next
 
 
@@ -31,7 +31,8 @@ def train(arguments: Sequence[str]) -> None:
     if flags.resolve or flags.package:
         raise UserError("--resolve and --package only change how the settings are shown. Add --cfg job.")
     with isolated([*config_dirs, Path()]):
-        sweep = compose(flags.overrides, config_dirs, config_name, flags.multirun)
+        with waiting("Reading the settings"):
+            sweep = compose(flags.overrides, config_dirs, config_name, flags.multirun)
         typed = command("gipl", "train", *arguments)
         if sweep.search:
             from gipl.sweep.search import search  # Optuna takes a while to import

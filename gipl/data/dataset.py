@@ -1,6 +1,5 @@
 """From a dataset's settings to its clean records. `gipl check` and training both read through here."""
 
-import gc
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -24,6 +23,7 @@ from gipl.data.records import Dataset, squashed
 from gipl.data.splits import SPLITS
 from gipl.data.tree import Tree
 from gipl.errors import UserError, listing, raise_faults
+from gipl.garbage import paused_gc
 from gipl.terminal import command, counted
 
 READERS: dict[str, Callable[[Source], Dataset]] = {
@@ -127,8 +127,7 @@ def read_dataset(
 
     `complete` is what `completeness_setting` gives.
     """
-    gc.disable()  # its passes over a million new records, none of them garbage, would take most of the time
-    try:
+    with paused_gc():
         source = _source(dataset, root, shots)
         found = without_placeholders(_parse(dataset, source), source.notes)
         # A list of unlabelled images may name no categories, and its predictions still need ids.
@@ -137,8 +136,6 @@ def read_dataset(
             name: clean(replace(split, category_ids=split.category_ids or ids), source.faults)
             for name, split in found.splits.items()
         }
-    finally:
-        gc.enable()
     repairs = [
         f"{name}: {counted(count, 'box')} {repair}."
         for name, split in splits.items()

@@ -11,7 +11,7 @@ from gipl.data.duplicates import duplicate_groups
 from gipl.data.fingerprints import Fingerprints
 from gipl.data.leaks import near_duplicates
 from gipl.data.records import Dataset, Image
-from gipl.data.shots import rng_for
+from gipl.data.shots import random_key
 from gipl.errors import UserError, first_few
 from gipl.terminal import counted
 
@@ -37,7 +37,7 @@ def hold_out(dataset: Dataset, share: float, seed: int, fingerprints: Fingerprin
             f"dataset.holdout scores only on complete images, and {dataset.root} has fewer than two with a box. "
             "Label every object in some more and list them in dataset.complete, or remove dataset.holdout."
         )
-    labelled.sort(key=lambda image: rng_for(seed, "hold out", image).random())
+    labelled.sort(key=lambda image: random_key(seed, "hold out", image.name))
     count = max(1, round(share * len(labelled)))
     groups = _in_groups(labelled, duplicate_groups(fingerprints.of(labelled)))
     outside_largest, smaller_side = len(labelled) - max(map(len, groups)), min(count, len(labelled) - count)

@@ -12,7 +12,7 @@ from gipl.data.duplicates import duplicate_groups
 from gipl.data.export import xywh
 from gipl.data.fingerprints import Fingerprint, Fingerprints
 from gipl.data.records import Dataset, Image, Images, Split
-from gipl.data.shots import rng_for
+from gipl.data.shots import random_key
 from gipl.errors import UserError, listing
 from gipl.files import read_json
 from gipl.terminal import counted
@@ -88,7 +88,7 @@ def draw_apart(
 
     Labelled images have all been decoded already. Of unlabelled ones, only as many are as the draw needs.
     """
-    queue = sorted(offered, key=lambda image: rng_for(seed, purpose, image).random())
+    queue = sorted(offered, key=lambda image: random_key(seed, purpose, image.name))
     taken = {one.pixels for one in fingerprints.of(support.images).values()}
     drawn: list[Image] = []
     size = max(limit, MIN_BATCH, len(queue) if all(image.objects for image in queue) else 0)

@@ -4,9 +4,10 @@ import random
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PureWindowsPath
 
-from gipl.data.records import Box, Image, Images
+from gipl.data.records import Box, Images
 
 
 def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, all_boxes: bool) -> Images:
@@ -17,7 +18,7 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
     """
     queues: dict[int, list[int]] = {label: [] for label in sorted(range(len(classes)), key=classes.__getitem__)}
     lots = [
-        (rng_for(seed, classes[label], image).random(), index, label)
+        (random_key(seed, classes[label], image.name), index, label)
         for index, image in enumerate(images)
         for label in {box.label for box in image.objects}
     ]
@@ -31,9 +32,8 @@ def draw_shots(images: Images, classes: Sequence[str], shots: int, seed: int, al
                 index = next((index for index in queue if index not in drawn), queue[0])
                 queue.remove(index)
                 options = [box for box in images[index].objects if box.label == label]
-                drawn.setdefault(index, set()).add(
-                    rng_for(seed, f"box {classes[label]}", images[index]).choice(options)
-                )
+                rng = _rng_for(seed, f"box {classes[label]}", images[index].name)
+                drawn.setdefault(index, set()).add(rng.choice(options))
     return tuple(
         replace(image, boxes=tuple(box for box in image.boxes if all_boxes or box.ignore or box in drawn[index]))
         for index, image in enumerate(images)
@@ -52,6 +52,12 @@ def spread_over_classes(images: Images, limit: int, seed: int) -> Images:
     return tuple(images[index] for index in order[: max(limit, list(turns.values()).count(0))])
 
 
-def rng_for(seed: int, purpose: str, image: Image) -> random.Random:
+@lru_cache(2**16)  # the runs of a sweep ask for the same ones
+def random_key(seed: int, purpose: str, name: str) -> float:
+    """A sort key that shuffles images, from an image's name."""
+    return _rng_for(seed, purpose, name).random()
+
+
+def _rng_for(seed: int, purpose: str, name: str) -> random.Random:
     """Seeded by the file's name, so that ids, folders and the other images leave the draw as it is."""
-    return random.Random(ascii((seed, purpose, PureWindowsPath(image.name).stem)))
+    return random.Random(ascii((seed, purpose, PureWindowsPath(name).stem)))

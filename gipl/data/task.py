@@ -20,7 +20,7 @@ from gipl.data.pool import draw_pool, pool_on_offer
 from gipl.data.records import Dataset, Image, Images, Split, one_box_each
 from gipl.data.scale import choose_tiling
 from gipl.data.selection import draw_selection
-from gipl.data.shots import draw_shots, rng_for
+from gipl.data.shots import draw_shots, random_key
 from gipl.data.splits import SPLITS
 from gipl.data.tiles import Tile, Tiling, cut, windows
 from gipl.errors import UserError, raise_faults
@@ -269,7 +269,7 @@ def _threshold_images(dataset: Dataset, support: Split, scored_name: str) -> Ima
     splits = (dataset.splits[name] for name in ("train", "val") if name in dataset.splits.keys() - held_out)
     offered = [image for split in splits for image in split.images if image.path not in taken]
     offered = offered or [image for image in support.images if image.objects]
-    return tuple(heapq.nsmallest(THRESHOLD_IMAGES, offered, lambda image: rng_for(0, "threshold", image).random()))
+    return tuple(heapq.nsmallest(THRESHOLD_IMAGES, offered, lambda image: random_key(0, "threshold", image.name)))
 
 
 def _version(images: Images) -> str:

@@ -20,6 +20,7 @@ from gipl.nn.batches import normalised, to_device
 from gipl.nn.frozen_blocks import token_stack
 from gipl.nn.loss_term import Term
 from gipl.nn.pretrained import load_network, load_tokenizer
+from gipl.nn.quick_gelu import QuickGelu
 from gipl.nn.set_loss import set_loss
 from gipl.nn.sizes import extent
 from gipl.nn.sparse_backward import with_sparse_backward
@@ -45,6 +46,9 @@ class OwlVit(Detector):
         super().__init__(spec, base)
         self.net = load_network(base, self.architecture)
         self.net.config.vision_config._attn_implementation = attention.NAME
+        if self.net.config.vision_config.hidden_act == "quick_gelu":
+            for block in self.net.get_submodule(self.net.config.model_type).vision_model.encoder.layers:
+                block.mlp.activation_fn = QuickGelu()
         self.tokens = _tokenize(spec, base, self.net.config.text_config)
         # Added to the prompts' embeddings, so that a class can move away from what its name means.
         self.class_offsets = nn.Parameter(torch.zeros(len(spec.classes), self.net.config.projection_dim))

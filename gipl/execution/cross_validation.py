@@ -10,7 +10,7 @@ from gipl.data.completeness import MIN_IMAGES
 from gipl.data.duplicates import duplicate_groups
 from gipl.data.leaks import split_by_training
 from gipl.data.records import Images
-from gipl.data.shots import rng_for
+from gipl.data.shots import random_key
 from gipl.evaluation.estimate import estimate
 from gipl.execution.refining import training_images
 from gipl.execution.stages import StageContext, complete
@@ -91,7 +91,7 @@ def _folds(images: Images, plan: Plan) -> list[Images]:
     """Copies and near-duplicates stay in one fold, and each fold gets images with boxes before it gets empty ones."""
     group_of = duplicate_groups(plan.task.fingerprints.of(images))
     groups: dict[int | Path, Images] = {}
-    for image in sorted(images, key=lambda image: (not image.objects, rng_for(0, "fold", image).random())):
+    for image in sorted(images, key=lambda image: (not image.objects, random_key(0, "fold", image.name))):
         group = group_of.get(image.path, image.path)
         groups[group] = (*groups.get(group, ()), image)
     count = min(plan.folds, sum(bool(group[0].objects) for group in groups.values()))

@@ -8,6 +8,7 @@ from gipl.execution.exports import export_labels
 from gipl.execution.generation import generated_images
 from gipl.execution.tiles import prepare_tiles
 from gipl.files import file_digest
+from gipl.garbage import paused_gc
 from gipl.hub.card import MODEL
 from gipl.hub.weights import fetch, weights_key
 from gipl.logs import quiet_libraries
@@ -50,7 +51,7 @@ def _compute(plan: Plan, lock_timeout: float, tracker: Tracker) -> Result:
 
     say("Loading the detector.", "dim")
     quiet_libraries()
-    with waiting("Importing torch"):  # it takes seconds, and nothing above needs it
+    with waiting("Importing torch"), paused_gc():  # it takes seconds, and nothing above needs it
         from gipl.execution.compute import compute
         from gipl.execution.stages import StageContext
         from gipl.training.launcher import launch

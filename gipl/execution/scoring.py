@@ -34,6 +34,7 @@ from gipl.planning.plan import Plan
 from gipl.refine.refiner import Refiner
 from gipl.store.locks import lock_for
 from gipl.store.result import ANALYSIS, AT_THRESHOLD, WORST
+from gipl.terminal import waiting
 from gipl.tracking.summary import BASELINES
 from gipl.training.process_group import ProcessGroup, Rank
 
@@ -54,13 +55,15 @@ class Scorer:
         if plan.refinement:
             refiner, record = complete_refinement(plan.refinement, self.context, runner)
         *unrefined, found = self._predict(runner, plan.final, "Predicting", refiner)
+        if refiner:
+            min_score = refiner.settings.min_score
+        else:
+            min_score = self._min_score(runner, task.threshold_images, "Choosing the threshold")
         output = Output(
             category_ids=tuple(ids_for_all(task.classes, task.scored.category_ids).values()),
             max_detections=plan.max_predictions,
             nms=plan.nms,
-            min_score=refiner.settings.min_score
-            if refiner
-            else self._min_score(runner, task.threshold_images, "Choosing the threshold"),
+            min_score=min_score,
             precision="float32" if plan.setup.compute.precision == "float32" else "auto",
             int8=self.context.int8(plan.setup),
         )
@@ -140,6 +143,7 @@ class Scorer:
         shares = self.processes.run(_predict_share, load, predict, plan.task.scored.images, loaded=(runner, refiner))
         return [tuple(chain.from_iterable(parts)) for parts in zip(*shares, strict=True)]
 
+    @waiting("Scoring")
     def _metrics(self, found: Images, min_score: float | None = None) -> dict[str, Any]:
         task = self.plan.task
         found, classes = self._of_dataset_classes(found), task.dataset_classes
@@ -150,6 +154,7 @@ class Scorer:
         task = self.plan.task
         return renamed(found, {label: label for label in range(len(task.dataset_classes))}) if task.inherited else found
 
+    @waiting("Sorting the mistakes")
     def _export_analysis(self, found: Images, min_score: float) -> None:
         task, folder = self.plan.task, self.plan.folder
         found = self._of_dataset_classes(found)

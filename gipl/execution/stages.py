@@ -26,7 +26,7 @@ from gipl.planning.plan import Resources
 from gipl.store.curves import CURVE, Watcher, unwatched
 from gipl.store.labels import save_labels
 from gipl.store.locks import lock_for
-from gipl.terminal import say
+from gipl.terminal import say, waiting
 from gipl.training.datamodule import SupportData
 from gipl.training.fit import fit
 from gipl.training.loader import worker_count
@@ -48,6 +48,7 @@ class StageContext:
     refine_weights: tuple[Pretrained, ...] = ()
     start: Path | None = None  # the model that `init_from` names
 
+    @waiting("Loading the detector")
     def load(self, setup: Setup, stage: Stage | None) -> Runner:
         """The model that this stage ended with or, for None, the one that the run starts from."""
         saved = stage.folder_in(self.store) if stage else None

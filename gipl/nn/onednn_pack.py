@@ -10,20 +10,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-MIN_ROWS = 64  # with fewer, a product takes too little time to be worth a second copy of the weights
 
+def pack_frozen_layers(network: nn.Module, min_rows: int = 64) -> None:
+    """Change no parameter or name, and no result beyond rounding.
 
-def pack_frozen_layers(network: nn.Module) -> None:
-    """Change no parameter or name, and no result beyond rounding."""
+    A product of fewer than `min_rows` rows, such as that of a few prompts, is not worth a second copy of the weights.
+    """
     if torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512"):
         for layer in network.modules():
             if type(layer) is nn.Linear and layer.weight.is_cpu and "forward" not in vars(layer):
                 layer.__class__ = PackedLinear
+                vars(layer)["min_rows"] = min_rows
 
 
 class PackedLinear(nn.Linear):
     """It acts as a plain linear layer while it trains, and during export."""
 
+    min_rows: int
     # By whether they are transposed: the weights in oneDNN's layout, and what they were made from.
     _packed: Mapping[bool, tuple[object, Tensor]] = MappingProxyType({})
 
@@ -31,7 +34,7 @@ class PackedLinear(nn.Linear):
         trains = any(parameter.requires_grad for parameter in self.parameters())
         if torch.compiler.is_compiling() or torch.jit.is_tracing() or trains:
             return super().forward(input)
-        if input.numel() // input.shape[-1] < MIN_ROWS or not input.is_cpu or self.weight.dtype != torch.float32:
+        if input.numel() // input.shape[-1] < self.min_rows or not input.is_cpu or self.weight.dtype != torch.float32:
             return super().forward(input)
         input = input.to(torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32)
         return _WithGradient.apply(input, self) if input.requires_grad else self.product(input)

@@ -11,6 +11,7 @@ from transformers.utils.logging import disable_progress_bar, enable_progress_bar
 
 from gipl.errors import UserError
 from gipl.files import read_json
+from gipl.garbage import paused_gc
 from gipl.hub.weights import Pretrained, model_class
 from gipl.nn.checkpoints import read_tensors
 from gipl.nn.layout import check_keys
@@ -28,6 +29,7 @@ def load_network(base: Pretrained, *architectures: str) -> Any:
     return load_model(base, model_class(base, by_type, "Choose the detector to match."))
 
 
+@paused_gc()  # transformers imports each model's code when it is first used
 def load_model(base: Pretrained, architecture: str, may_hold_more: bool = False) -> Any:
     """With `may_hold_more`, the weights may have parts that this class of transformers lacks."""
     had_bars = is_progress_bar_enabled()

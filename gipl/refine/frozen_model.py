@@ -25,7 +25,7 @@ class FrozenModel:
     def __init__(self, network: torch.nn.Module, base: Pretrained, hardware: Hardware, cache: FeatureCache) -> None:
         self.net = network.to(hardware.device).requires_grad_(False).eval()
         self.base, self.hardware, self.cache = base, hardware, cache
-        pack_frozen_layers(self.net)
+        pack_frozen_layers(self.net, min_rows=1)  # the mask decoder's products are small, but there are many
 
     @contextmanager
     def running(self) -> Iterator[None]:

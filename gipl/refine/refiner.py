@@ -69,14 +69,11 @@ class Refiner:
             return Described(found.boxes[rows] / size, found.logits[rows], descriptors)
 
         def rate(descriptors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            probabilities, count = (
-                self.classifier.probabilities(described(descriptors), self.settings),
-                descriptors.shape[0],
-            )
-            is_late_object = (probabilities.amax(dim=1) >= self.settings.min_score) & (
-                torch.arange(count) >= count - BATCH
-            )
-            return is_late_object.any() & (ranks[-1] >= count), descriptors, probabilities
+            count = descriptors.shape[0]
+            probabilities = self.classifier.probabilities(described(descriptors), self.settings)
+            is_object = probabilities.amax(dim=1) >= self.settings.min_score
+            is_late = torch.arange(count) >= count - BATCH
+            return (is_object & is_late).any() & (ranks[-1] >= count), descriptors, probabilities
 
         def go_on(descriptors: Tensor, _: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             return rate(torch.cat([descriptors, describe(next_boxes(descriptors.shape[0], BATCH))]))

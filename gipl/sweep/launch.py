@@ -24,7 +24,7 @@ from gipl.store.study import Request, write_sweep
 from gipl.sweep.local import run_here
 from gipl.sweep.parallel import gpus_of_each_job, run_in_parallel
 from gipl.sweep.slurm import check_slurm, submit_and_watch
-from gipl.terminal import counted, say
+from gipl.terminal import counted, say, waiting
 from gipl.tracking.overview import describe
 from gipl.tracking.summary import show_dry_run, show_result, show_sweep
 from gipl.tracking.wandb import check_key, is_unsent
@@ -34,26 +34,27 @@ def launch(sweep: Sweep, command: str, tasks: Tasks | None = None) -> list[Plan]
     """The plan of each of the sweep's runs, once all have finished. None after a dry run, or while jobs are queued."""
     tasks, configs = tasks or Tasks(), [config for _, config in sweep.runs]
     check_presets(configs)
-    plans = [plan_run(config, tasks) for config in configs]
-    refuse_unused(sweep.typed, configs, partial(bare_plan, tasks=tasks))
-    # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.
-    distinct = {plan.folder: plan for plan in reversed([*filter(is_unsent, plans), *plans])}
-    runs = [plan for plan in plans if distinct[plan.folder] is plan]
-    waiting = [plan for plan in runs if not is_verified(plan.folder)]
+    with waiting("Planning"):
+        plans = [plan_run(config, tasks) for config in configs]
+        refuse_unused(sweep.typed, configs, partial(bare_plan, tasks=tasks))
+        # Of the plans that share a folder, the first counts, or the first that has a W&B run to make.
+        distinct = {plan.folder: plan for plan in reversed([*filter(is_unsent, plans), *plans])}
+        runs = [plan for plan in plans if distinct[plan.folder] is plan]
+        to_do = [plan for plan in runs if not is_verified(plan.folder)]
 
     dry_run = any(config.dry_run for config in configs)
-    _check(runs, waiting, sweep.slurm, dry_run)
+    _check(runs, to_do, sweep.slurm, dry_run)
     if dry_run:
-        show_dry_run(runs, waiting, len(plans))
+        show_dry_run(runs, to_do, len(plans))
         return None
-    if waiting:
+    if to_do:
         check_plugins(configs, sweep.typed)
-    _prepare(waiting)
+    _prepare(to_do)
     record_sweep(plans, command)
 
     if not sweep.slurm:
-        _run_locally(runs, waiting, sweep.jobs)
-    elif not _run_on_slurm(runs, waiting, sweep.slurm, alone=len(plans) == 1):
+        _run_locally(runs, to_do, sweep.jobs)
+    elif not _run_on_slurm(runs, to_do, sweep.slurm, alone=len(plans) == 1):
         return None
     found = statuses(distinct)
     if len(plans) > 1:
@@ -66,27 +67,27 @@ def launch(sweep: Sweep, command: str, tasks: Tasks | None = None) -> list[Plan]
     return plans
 
 
-def _check(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm | None, dry_run: bool) -> None:
+def _check(runs: Sequence[Plan], to_do: Sequence[Plan], slurm: Slurm | None, dry_run: bool) -> None:
     for plan in runs:
         if is_finished(plan.folder):
             read_result(plan.folder)  # a damaged one is better found now than in the middle of the sweep
     for logger in dict.fromkeys(plan.wandb for plan in runs if plan.wandb and is_unsent(plan)):
         check_key(logger)
     if slurm:
-        check_slurm(waiting, slurm, dry_run)
-    check_cost(waiting)
+        check_slurm(to_do, slurm, dry_run)
+    check_cost(to_do)
 
 
-def _prepare(waiting: Sequence[Plan]) -> None:
+def _prepare(to_do: Sequence[Plan]) -> None:
     """Download and buy what the runs need, since compute nodes often have no network."""
-    bases = {weights: fetch(*weights) for weights in dict.fromkeys(plan.weights for plan in waiting)}
-    for plan in waiting:
+    bases = {weights: fetch(*weights) for weights in dict.fromkeys(plan.weights for plan in to_do)}
+    for plan in to_do:
         if plan.earlier:
             plan.earlier.check_base(bases[plan.weights])
-    for names in dict.fromkeys(plan.refine_weights for plan in waiting):
+    for names in dict.fromkeys(plan.refine_weights for plan in to_do):
         fetch_refine_weights(names)
-    prepare_generators(waiting)
-    for plan in (plan for plan in waiting if is_finished(plan.folder)):
+    prepare_generators(to_do)
+    for plan in (plan for plan in to_do if is_finished(plan.folder)):
         say(f"The model in {plan.folder} is damaged, and is made again.", "yellow")
         shutil.rmtree(plan.folder / MODEL)
 
@@ -98,18 +99,18 @@ def record_sweep(plans: Sequence[Plan], command: str) -> None:
         write_sweep(output, requests, command)
 
 
-def _run_locally(runs: Sequence[Plan], waiting: Sequence[Plan], jobs: int | Literal["auto"]) -> None:
-    is_parallel = jobs != 1 and len(waiting) > 1
-    gpus = gpus_of_each_job(jobs, max(plan.gpus for plan in waiting))[: len(waiting)] if is_parallel else []
+def _run_locally(runs: Sequence[Plan], to_do: Sequence[Plan], jobs: int | Literal["auto"]) -> None:
+    is_parallel = jobs != 1 and len(to_do) > 1
+    gpus = gpus_of_each_job(jobs, max(plan.gpus for plan in to_do))[: len(to_do)] if is_parallel else []
     if len(gpus) > 1:
-        run_in_parallel(waiting, gpus)
+        run_in_parallel(to_do, gpus)
         runs = [plan for plan in runs if is_finished(plan.folder) and is_unsent(plan)]
     run_here(runs)
 
 
-def _run_on_slurm(runs: Sequence[Plan], waiting: Sequence[Plan], slurm: Slurm, alone: bool) -> bool:
+def _run_on_slurm(runs: Sequence[Plan], to_do: Sequence[Plan], slurm: Slurm, alone: bool) -> bool:
     """Whether the jobs have ended."""
-    if not submit_and_watch(runs, waiting, slurm):
+    if not submit_and_watch(runs, to_do, slurm):
         return False
     finished = [plan for plan in runs if is_finished(plan.folder)]
     if unsent := [plan for plan in finished if is_unsent(plan)]:  # compute nodes often cannot reach W&B

@@ -25,7 +25,7 @@ from gipl.nn.frozen_blocks import Stack
 from gipl.nn.onnx import tracing
 from gipl.nn.onnx.tracing import INPUT, RUNTIME_DOMAIN, renamed, trace
 from gipl.nn.tensor_files import Damaged, read_tensors, write_tensors
-from gipl.terminal import say
+from gipl.terminal import say, waiting
 
 OUTPUT = "output"
 INT8_LINEAR = "DynamicQuantizeMatMul"  # it quantises its input anew at every call, and so needs no calibration
@@ -38,10 +38,8 @@ def stack_graph(stack: Stack, int8: bool) -> onnx.GraphProto:
     """A graph from `INPUT` to `OUTPUT`."""
     nodes, weights, hidden = list[onnx.NodeProto](), list[TensorProto](), INPUT
     for number, block in enumerate(stack.blocks):
-        graph, prefix = (
-            _block_graph(block, stack, stack.output_shape if number else stack.input_shape, int8),
-            f"{number}.",
-        )
+        graph = _block_graph(block, stack, stack.output_shape if number else stack.input_shape, int8)
+        prefix = f"{number}."
         output = OUTPUT if block is stack.blocks[-1] else prefix + OUTPUT
         own = list(renamed(graph.node, prefix, {INPUT: hidden, graph.output[0].name: output}))
         tensors = {one.name: torch.tensor(numpy_helper.to_array(one)) for one in graph.initializer}
@@ -76,12 +74,19 @@ def _block_graph(block: nn.Module, stack: Stack, shape: Sequence[int | None], in
     path = Path(constants.HF_ASSETS_CACHE, "gipl", f"block-{key}.safetensors")
     with suppress(OSError, Damaged):
         return onnx.GraphProto.FromString(read_tensors(path)[0]["graph"].numpy().tobytes())
-    say(f"Converting one kind of {type(block).__name__} to ONNX, once on this machine.", "dim")
-    graph = _traced(block, stack.call, shape, int8)
+    _announce(type(block).__name__)
+    with waiting("Converting a block"):
+        graph = _traced(block, stack.call, shape, int8)
     with suppress(OSError):  # nothing fails for want of a cache
         write_tensors(path, {"graph": torch.frombuffer(bytearray(graph.SerializeToString()), dtype=torch.uint8)})
         remove_drafts(path)
     return graph
+
+
+@cache
+def _announce(name: str) -> None:
+    """It is said once for a model, though SAM has eight kinds of block."""
+    say(f"Converting {name} to ONNX. This happens once on this machine.", "dim")
 
 
 @cache

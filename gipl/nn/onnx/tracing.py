@@ -12,6 +12,8 @@ from onnx import helper
 from torch import Tensor, nn
 from torch.fx.experimental import _config as symbolic_config
 
+from gipl.garbage import paused_gc
+
 OPSET, IR_VERSION = 20, 10
 RUNTIME_DOMAIN = "com.microsoft"  # of onnxruntime's own operators
 INPUT = "input"
@@ -40,12 +42,8 @@ def trace(
     shapes = (dict.fromkeys(dynamic_axes, torch.export.Dim.DYNAMIC),)
     # Without this, a size that happens to be 1 in the example would stay 1.
     any_size = symbolic_config.patch(backed_size_oblivious=True)  # type: ignore[attr-defined]
-    with torch.no_grad(), torch.autocast("cpu", enabled=False), any_size, _without_warnings():
-        program = torch.export.export(
-            _Function(function, owner),
-            (example,),
-            dynamic_shapes=shapes,
-        )
+    with torch.no_grad(), torch.autocast("cpu", enabled=False), any_size, _without_warnings(), paused_gc():
+        program = torch.export.export(_Function(function, owner), (example,), dynamic_shapes=shapes)
         converted: Any = torch.onnx.export(
             program,
             input_names=[INPUT],
