@@ -15,7 +15,7 @@ from gipl.data.records import Box, Image
 from gipl.evaluation.estimate import estimate
 from gipl.evaluation.min_score import choose_min_score
 from gipl.execution import cross_validation, threshold
-from gipl.refine.completeness import Seen, Verdict, weigh
+from gipl.refine.completeness import ImageDescriptors, Verdict, judge_completeness
 from gipl.training.module import DetectorModule
 
 ALL = "shots=all"
@@ -46,7 +46,7 @@ def verdicts(monkeypatch, is_complete, missing=0.0):
     def fixed(seen, *_):
         return Verdict({one.image.name: is_complete(one.image) for one in seen}, False, missing)
 
-    monkeypatch.setattr("gipl.execution.judging.weigh", fixed)
+    monkeypatch.setattr("gipl.execution.judging.judge_completeness", fixed)
 
 
 @pytest.mark.usefixtures("with_empty")
@@ -196,7 +196,9 @@ def scenes(rng, count, given, unlabelled, first=0):
 
     def one(name):
         others = torch.cat([some("object", unlabelled), some("look-alike", 6), some("background", 15)])
-        return Seen(image(*((10 * n, None) for n in range(given)), name=name), some("object", given), others)
+        return ImageDescriptors(
+            image(*((10 * n, None) for n in range(given)), name=name), some("object", given), others
+        )
 
     return [one(str(first + number)) for number in range(count)]
 
@@ -217,7 +219,7 @@ def test_the_evidence_tells_unlabelled_objects_from_look_alikes(
 ):
     rng = np.random.default_rng(seed)
     seen = [*scenes(rng, 12, given, unlabelled), *scenes(rng, 10, 0, in_empty, first=12)]
-    verdict = weigh(seen, tuple(one.image for one in seen), CompletenessConfig(), seed)
+    verdict = judge_completeness(seen, tuple(one.image for one in seen), CompletenessConfig(), seed)
     assert list(verdict.complete.values()) == [complete] * 12 + [background] * 10
     assert verdict.missing == pytest.approx(unlabelled / given, rel=0.8, abs=0.1)
 
@@ -225,7 +227,7 @@ def test_the_evidence_tells_unlabelled_objects_from_look_alikes(
 def test_one_unfinished_or_unopened_image_among_many_is_found():
     rng = np.random.default_rng(0)
     seen = [*scenes(rng, 12, 4, 0), *scenes(rng, 1, 1, 12, 12), *scenes(rng, 10, 0, 0, 13), *scenes(rng, 1, 0, 12, 23)]
-    verdict = weigh(seen, tuple(one.image for one in seen), CompletenessConfig(), 0)
+    verdict = judge_completeness(seen, tuple(one.image for one in seen), CompletenessConfig(), 0)
     assert [name for name, is_complete in verdict.complete.items() if not is_complete] == ["12", "23"]
 
 
@@ -238,4 +240,6 @@ def test_many_verified_images_do_not_vouch_for_a_few_half_labelled_ones():
     rng = np.random.default_rng(0)
     verified = [replace(one, image=replace(one.image, complete=True)) for one in scenes(rng, 25, 6, 0)]
     seen = [*verified, *scenes(rng, 4, 6, 6, 25)]
-    assert not any(weigh(seen, tuple(one.image for one in seen), CompletenessConfig(), 0).complete.values())
+    assert not any(
+        judge_completeness(seen, tuple(one.image for one in seen), CompletenessConfig(), 0).complete.values()
+    )

@@ -11,7 +11,7 @@ import numpy as np
 from gipl.api.isolation import isolated
 from gipl.config.compose import compose
 from gipl.config.schema import Config
-from gipl.data.completeness import describe_ways, ways
+from gipl.data.completeness import count_roles, describe_roles
 from gipl.data.dataset import dataset_name
 from gipl.data.leaks import Leak
 from gipl.data.pictures import SHEET_IMAGES, save_sheet
@@ -118,7 +118,7 @@ def _as_a_run(config: Config, tasks: Tasks, dataset: Dataset) -> tuple[Sequence[
         task = tasks.load(config)
         return (
             *task.notes,
-            *describe_ways(ways(task.train, task.support.images, config.dataset.complete)),
+            *describe_roles(count_roles(task.train, task.support.images, config.dataset.complete)),
             *advice(config.detector.name, config.detector.weights or NO_WEIGHTS, task, model_spec(config, task)),
         ), []
     except Leak as leak:

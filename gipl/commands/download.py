@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gipl.data.download.convert import CONVERTERS, Conversion
-from gipl.data.download.manifest import downloadable, read_manifest
+from gipl.data.download.manifest import Manifest, downloadable, read_manifest
 from gipl.data.download.transfer import fetch_files
 from gipl.errors import UserError
 from gipl.store.locks import lock_for
-from gipl.terminal import command, say
+from gipl.terminal import command, say, waiting
 
 DATA_DIR = "data_dir="
 
@@ -36,17 +36,22 @@ def _build(name: str, root: Path, server: str) -> None:
     if not _is_there(root):
         with lock_for(work, math.inf):
             if not _is_there(root):
-                fetch_files(manifest, server, work / "source", "Downloading")
-                shutil.rmtree(built := work / "dataset", ignore_errors=True)
-                CONVERTERS[name](Conversion(manifest, work / "source", built))
-                for path in work.glob("source/LICENSE"):
-                    shutil.copyfile(path, built / path.name)
-                (built / "CREDIT").write_text(f"{manifest.credit}\nLicence: {manifest.licence}\n", encoding="utf-8")
-                built.replace(root.resolve())  # which may be an empty folder, or a link to one
+                _built_in(work, name, manifest, server).replace(root.resolve())  # it may be a link to an empty folder
                 shutil.rmtree(work)
                 say(f"It is in {root}")
                 return
     say(f"{root} is there already, and is left as it is. To build it again, delete it.")
+
+
+def _built_in(work: Path, name: str, manifest: Manifest, server: str) -> Path:
+    fetch_files(manifest, server, work / "source", "Downloading")
+    shutil.rmtree(built := work / "dataset", ignore_errors=True)
+    with waiting("Converting"):
+        CONVERTERS[name](Conversion(manifest, work / "source", built))
+    for path in work.glob("source/LICENSE"):
+        shutil.copyfile(path, built / path.name)
+    (built / "CREDIT").write_text(f"{manifest.credit}\nLicence: {manifest.licence}\n", encoding="utf-8")
+    return built
 
 
 def _is_there(root: Path) -> bool:

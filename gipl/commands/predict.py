@@ -58,9 +58,9 @@ def predict(
         else:
             model = from_classes(classes, weights=weights)
         model.hardware.announce()
-        if min_score is None and (
-            card is None or (card.refiner and refine == "none" and not card.refiner.detector_min_score)
-        ):
+        # A model with a second stage from before format 3 has no threshold for its detector alone.
+        lacks_threshold = not card or (refine == "none" and card.refiner and not card.refiner.detector_min_score)
+        if min_score is None and lacks_threshold:
             model.choose_threshold([image.path for image in images])
         min_score, category_ids = model.min_score if min_score is None else min_score, model.category_ids
         files = sorted(filter(Path.is_file, (run / MODEL).iterdir())) if run else []

@@ -87,15 +87,15 @@ def can_be_judged(images: Images) -> bool:
     return len(labelled) >= MIN_IMAGES and sum(len(image.objects) for image in labelled) >= MIN_BOXES
 
 
-def ways(train: Images, support: Images, setting: str | None) -> dict[str, int]:
-    """How many of the train images are taken each way, with the reason."""
+def count_roles(train: Images, support: Images, setting: str | None) -> dict[str, int]:
+    """How many train images have each role (complete, partial, background or unlabelled), with its reason."""
     taken = {image.path: image for image in support}
     return dict(
-        sorted(Counter(_way(taken.get(image.path, image), image.path in taken, setting) for image in train).items())
+        sorted(Counter(_role(taken.get(image.path, image), image.path in taken, setting) for image in train).items())
     )
 
 
-def _way(image: Image, is_taken: bool, setting: str | None) -> str:
+def _role(image: Image, is_taken: bool, setting: str | None) -> str:
     if not is_taken:
         reasons = {
             "unlabelled": "they have no label file",
@@ -122,5 +122,5 @@ def _way(image: Image, is_taken: bool, setting: str | None) -> str:
     return f"{kind}, since {reasons.get(image.review, 'too few boxes are given to tell')}"
 
 
-def describe_ways(counts: dict[str, int]) -> Iterator[str]:
-    return (f"{counted(count, 'train image')}: {way}." for way, count in counts.items())
+def describe_roles(counts: dict[str, int]) -> Iterator[str]:
+    return (f"{counted(count, 'train image')}: {role}." for role, count in counts.items())

@@ -6,12 +6,14 @@ scene with a sizeable object moved is not. Each image is compared only with its 
 """
 
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 
 from gipl.data.fingerprints import SIDE, Fingerprint
+from gipl.data.records import Image
 
 ROBOFLOW_COPY = re.compile(r"(.+)\.rf\.[0-9A-Za-z]+")  # the stem of each augmented copy of a photo
 NEIGHBOURS = 8
@@ -55,6 +57,14 @@ def duplicate_groups(
             break
         rows = list({groups[row]: row for row in rows}.values())
     return {path: groups[index] for index, path in enumerate(fingerprints)}
+
+
+def in_groups(images: Sequence[Image], group_of: Mapping[Path, int]) -> list[list[Path]]:
+    """The groups, in the order of their first images. An image that cannot be decoded is a group of its own."""
+    groups = defaultdict(list)
+    for image in images:
+        groups[group_of.get(image.path, image.path)].append(image.path)
+    return list(groups.values())
 
 
 def _near_duplicates(thumbnails: np.ndarray, extra_features: np.ndarray) -> Iterator[tuple[int, int]]:

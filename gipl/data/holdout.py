@@ -1,13 +1,11 @@
 """Making a val split out of the labelled train images."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from gipl.data.duplicates import duplicate_groups
+from gipl.data.duplicates import duplicate_groups, in_groups
 from gipl.data.fingerprints import Fingerprints
 from gipl.data.leaks import near_duplicates
 from gipl.data.records import Dataset, Image
@@ -39,13 +37,13 @@ def hold_out(dataset: Dataset, share: float, seed: int, fingerprints: Fingerprin
         )
     labelled.sort(key=lambda image: random_key(seed, "hold out", image.name))
     count = max(1, round(share * len(labelled)))
-    groups = _in_groups(labelled, duplicate_groups(fingerprints.of(labelled)))
+    groups = in_groups(labelled, duplicate_groups(fingerprints.of(labelled)))
     outside_largest, smaller_side = len(labelled) - max(map(len, groups)), min(count, len(labelled) - count)
     if outside_largest < smaller_side / 2 or len(groups) == 1:
         # One group is too large to allow the split.
         # A fixed camera's images all look alike if the objects are small. Their boxes tell them apart.
         summaries = {image.path: _box_summary(image) for image in labelled}
-        groups = _in_groups(labelled, duplicate_groups(fingerprints.of(labelled), summaries))
+        groups = in_groups(labelled, duplicate_groups(fingerprints.of(labelled), summaries))
     if len(groups) == 1:
         raise UserError(
             f"The labelled images in {dataset.root} are all near-duplicates of each other "
@@ -74,14 +72,6 @@ def hold_out(dataset: Dataset, share: float, seed: int, fingerprints: Fingerprin
             "The hold-out keeps those of each picture on one side."
         )
     return replace(dataset, splits={**dataset.splits, **parts}, notes=(*dataset.notes, *notes))
-
-
-def _in_groups(images: Sequence[Image], group_of: Mapping[Path, int]) -> list[list[Path]]:
-    """The groups, in the order of their first images. An image that cannot be decoded is a group of its own."""
-    groups = defaultdict(list)
-    for image in images:
-        groups[group_of.get(image.path, image.path)].append(image.path)
-    return list(groups.values())
 
 
 def _box_summary(image: Image) -> np.ndarray:

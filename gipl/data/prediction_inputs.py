@@ -13,7 +13,7 @@ from gipl.data.records import Images
 from gipl.data.video import Video
 from gipl.errors import UserError, listing
 from gipl.files import file_digest
-from gipl.terminal import say
+from gipl.terminal import say, waiting
 
 CHECKED_AT_A_TIME = 2000  # images; their thumbnails are not kept
 
@@ -25,6 +25,7 @@ class Inputs(NamedTuple):
     faults: list[UserError]  # of the images that cannot be read
 
 
+@waiting("Reading the inputs")
 def read_inputs(inputs: Sequence[Path], out: Path, every: int | None) -> Inputs:
     """A video's frames are saved in `out`."""
     listed, faults, notes, named = list_images(inputs, skip=out / PICTURES)

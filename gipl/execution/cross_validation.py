@@ -3,11 +3,10 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 from gipl.data.completeness import MIN_IMAGES
-from gipl.data.duplicates import duplicate_groups
+from gipl.data.duplicates import duplicate_groups, in_groups
 from gipl.data.leaks import split_by_training
 from gipl.data.records import Images
 from gipl.data.shots import random_key
@@ -89,13 +88,11 @@ def cross_validate(
 
 def _folds(images: Images, plan: Plan) -> list[Images]:
     """Copies and near-duplicates stay in one fold, and each fold gets images with boxes before it gets empty ones."""
-    group_of = duplicate_groups(plan.task.fingerprints.of(images))
-    groups: dict[int | Path, Images] = {}
-    for image in sorted(images, key=lambda image: (not image.objects, random_key(0, "fold", image.name))):
-        group = group_of.get(image.path, image.path)
-        groups[group] = (*groups.get(group, ()), image)
-    count = min(plan.folds, sum(bool(group[0].objects) for group in groups.values()))
-    return [tuple(image for group in list(groups.values())[at::count] for image in group) for at in range(count)]
+    shuffled = sorted(images, key=lambda image: (not image.objects, random_key(0, "fold", image.name)))
+    by_path = {image.path: image for image in shuffled}
+    groups = in_groups(shuffled, duplicate_groups(plan.task.fingerprints.of(images)))
+    count = min(plan.folds, sum(bool(by_path[group[0]].objects) for group in groups))
+    return [tuple(by_path[path] for group in groups[at::count] for path in group) for at in range(count)]
 
 
 def _without(stage: Stage, held: Sequence[int], share: float) -> Stage:

@@ -11,7 +11,7 @@ from torchvision.ops import box_iou
 
 from gipl.checksums import write_checksums
 from gipl.chunks import chunks
-from gipl.data.completeness import describe_ways
+from gipl.data.completeness import describe_roles
 from gipl.data.hidden import hidden_boxes
 from gipl.data.images import load_image
 from gipl.data.records import Images
@@ -25,7 +25,7 @@ from gipl.inference.views import Predictor
 from gipl.method.judge import Judgement
 from gipl.nn.tensors import Candidates
 from gipl.planning.plan import Plan
-from gipl.refine.completeness import Seen, see, weigh
+from gipl.refine.completeness import ImageDescriptors, describe_image, judge_completeness
 from gipl.refine.encoder import Encoder
 from gipl.store.curves import unwatched
 from gipl.terminal import say, track
@@ -71,7 +71,7 @@ def judged(plan: Plan, stage: Judgement, context: StageContext, processes: Proce
     # If every image is complete, the run goes on as it would have if it had known that.
     inputs = replace(plan.inputs, is_all_complete=all(image.complete for image in task.labelled_in_rounds))
     decided_plan = replace(plan, task=task, experiment=experiment(plan.config, inputs), undecided=plan)
-    for line in describe_ways({way: count for way, count in decided_plan.ways.items() if plan.ways.get(way) != count}):
+    for line in describe_roles(dict(sorted(decided_plan.roles.items() - plan.roles.items()))):
         say(line, "yellow")
     say("If that is wrong, set dataset.complete to all, none, or a file that lists the complete images.", "dim")
     return decided_plan, replace(
@@ -84,28 +84,31 @@ def _judge(stage: Judgement, context: StageContext, support: Images) -> dict[str
     predictor, tiles = Predictor(runner), context.images.support
     encoder = stage.encoder and Encoder(context.refine_weights[0], runner.hardware, runner.cache, stage.encoder[1])
 
-    def look_at(images: Images, title: str) -> list[Seen]:
-        seen = []
+    def describe_each(images: Images, title: str) -> list[ImageDescriptors]:
+        described = []
         for image in track(images, title):
             found = predictor.candidates(image)
             describe = encoder.describer(load_image(image)) if encoder else partial(_embeddings, found)
-            seen.append(see(image, found, describe, stage.proposing))
-        return seen
+            described.append(describe_image(image, found, describe, stage.proposing))
+        return described
 
     undecided, known = (tuple(tile for tile in tiles if bool(tile.complete) == is_known) for is_known in (False, True))
     labelled = spread_over_classes(undecided, MAX_LABELLED, seed)
     labelled += spread_over_classes(known, MAX_LABELLED - len(labelled), seed)
-    seen = look_at(labelled, "Comparing the labelled images")
+    described = describe_each(labelled, "Comparing the labelled images")
     # Empty images that hide objects would confuse the regression, so they stay in it only if some are background.
     empty = [image.name for image in support if image.complete is None and not image.objects]
-    verdict, tiles_of = weigh(seen, support, stage.settings, seed), Counter(tile.name for tile in tiles)
+    verdict, tiles_of = (
+        judge_completeness(described, support, stage.settings, seed),
+        Counter(tile.name for tile in tiles),
+    )
     for names in chunks(empty, EMPTY_AT_A_TIME):
-        totals = accumulate((tiles_of[name] for name in names), initial=len(seen) - len(labelled))
+        totals = accumulate((tiles_of[name] for name in names), initial=len(described) - len(labelled))
         names = names[: sum(total <= MAX_EMPTY_TILES for total in totals) - 1]  # each with all its tiles, or not at all
         if not (own := tuple(tile for tile in tiles if tile.name in names)):
             break
-        seen += look_at(own, "Comparing the empty images")
-        with_those = weigh(seen, support, stage.settings, seed)
+        described += describe_each(own, "Comparing the empty images")
+        with_those = judge_completeness(described, support, stage.settings, seed)
         if not any(with_those.complete[name] for name in names):
             break
         verdict = with_those

@@ -39,7 +39,7 @@ def write_result(plan: Plan, stages: list[dict[str, Any]], **measured: Any) -> R
             "selection_images": len(task.selection) if any(isinstance(s, FineTune) for s in plan.chain[:1]) else 0,
             "scored_split": task.scored_name,
             "scored_images": len(task.scored.images),
-            "train_images": plan.ways,
+            "train_images": plan.roles,
             "near_duplicates": task.near_duplicates,
             "notes": plan.notes,
         },

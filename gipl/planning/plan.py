@@ -7,7 +7,7 @@ from typing import Literal
 
 from gipl.config.component import Component
 from gipl.config.schema import Config, LoggerConfig
-from gipl.data.completeness import describe_ways, ways
+from gipl.data.completeness import count_roles, describe_roles
 from gipl.data.continued import continued
 from gipl.data.prompts import class_prompts
 from gipl.data.records import Split, one_box_each
@@ -60,12 +60,12 @@ class Plan:
 
     @property
     def notes(self) -> tuple[str, ...]:
-        return *self.task.notes, *describe_ways(self.ways), *self.advice
+        return *self.task.notes, *describe_roles(self.roles), *self.advice
 
     @property
-    def ways(self) -> dict[str, int]:
+    def roles(self) -> dict[str, int]:
         """How many train images are complete, partial, background and unlabelled, and why."""
-        return ways(self.task.train, self.task.support.images, self.config.dataset.complete) if self.task.train else {}
+        return count_roles(self.task.train, self.task.support.images, self.config.dataset.complete)
 
     @property
     def final(self) -> Stage | None:

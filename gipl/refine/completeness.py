@@ -27,7 +27,7 @@ Describe = Callable[[Tensor], Tensor]  # from N boxes to N x parts x width
 
 
 @dataclass(frozen=True)
-class Seen:
+class ImageDescriptors:
     """The descriptors of an image's or a tile's given boxes, and of its other proposals."""
 
     image: Image
@@ -37,12 +37,12 @@ class Seen:
 
 @dataclass(frozen=True)
 class Verdict:
-    complete: dict[str, bool]  # by the name of each undecided image that was seen
-    of_the_rest: bool  # whether the labelled images that were not seen are complete
+    complete: dict[str, bool]  # by the name of each undecided image that was described
+    of_the_rest: bool  # whether the labelled images that were not described are complete
     missing: float  # the estimated objects without a box, for each given box
 
 
-def see(image: Image, found: Candidates, describe: Describe, proposing: Proposing) -> Seen:
+def describe_image(image: Image, found: Candidates, describe: Describe, proposing: Proposing) -> ImageDescriptors:
     """A given box is described by its proposal if it has one, or its very precision would tell it from the others."""
     boxes, given = propose(replace(image, boxes=image.ignored), [found], proposing).boxes, corners_of(image.objects)
     overlaps, shared = box_iou(given, boxes), intersections(given, boxes)
@@ -53,14 +53,16 @@ def see(image: Image, found: Candidates, describe: Describe, proposing: Proposin
         best, rows = overlaps.max(dim=1)
         given = torch.where(best[:, None] >= proposing.match_iou, boxes[rows], given)
     descriptors = describe(torch.cat([given, others[: min(MAX_OTHERS, max(MIN_OTHERS, 2 * len(given)))]]))
-    return Seen(image, descriptors[: len(given)], descriptors[len(given) :])
+    return ImageDescriptors(image, descriptors[: len(given)], descriptors[len(given) :])
 
 
-def weigh(seen: Sequence[Seen], support: Images, settings: CompletenessConfig, seed: int) -> Verdict:
-    given, others = _held_out_scores(seen, seed)
+def judge_completeness(
+    described: Sequence[ImageDescriptors], support: Images, settings: CompletenessConfig, seed: int
+) -> Verdict:
+    given, others = _held_out_scores(described, seed)
     median, quartile = torch.cat(list(given.values())).quantile(torch.tensor([0.5, 0.25]))
     likely, possible = ({name: int((own >= at).sum()) for name, own in others.items()} for at in (median, quartile))
-    undecided = {one.image.name for one in seen if not one.image.complete}  # the others only teach the regression
+    undecided = {one.image.name for one in described if not one.image.complete}  # the others only teach the regression
     labelled, empty = (
         [n for n, own in given.items() if n in undecided and bool(len(own)) == has] for has in (True, False)
     )
@@ -83,13 +85,13 @@ def weigh(seen: Sequence[Seen], support: Images, settings: CompletenessConfig, s
     return Verdict(complete, are_complete and not partial, missing)
 
 
-def _held_out_scores(seen: Sequence[Seen], seed: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+def _held_out_scores(described: Sequence[ImageDescriptors], seed: int) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
     """Those of each image's given boxes, and those of its other proposals. The tiles of an image count as one."""
-    vectors = torch.cat([part for one in seen for part in (one.given, one.others)]).float()
+    vectors = torch.cat([part for one in described for part in (one.given, one.others)]).float()
     vectors = normalize(normalize(vectors - vectors.mean(dim=0), dim=2).flatten(1))
-    is_given = torch.cat([torch.arange(len(one.given) + len(one.others)) < len(one.given) for one in seen])
-    numbers = {name: number for number, name in enumerate(dict.fromkeys(one.image.name for one in seen))}
-    images = torch.cat([torch.full([len(one.given) + len(one.others)], numbers[one.image.name]) for one in seen])
+    is_given = torch.cat([torch.arange(len(one.given) + len(one.others)) < len(one.given) for one in described])
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(one.image.name for one in described))}
+    images = torch.cat([torch.full([len(one.given) + len(one.others)], numbers[one.image.name]) for one in described])
     chosen = torch.randperm(len(vectors), generator=torch.Generator().manual_seed(seed))[:MAX_ROWS].sort().values
     penalties = RIDGE / torch.where(is_given, GIVEN_WEIGHT, 1.0)
     scores = fit_ridge(vectors, is_given[:, None].float(), penalties, images, chosen, GAMMA)[1][:, 0]

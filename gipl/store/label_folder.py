@@ -15,6 +15,11 @@ from gipl.errors import UserError, first_few
 from gipl.files import atomic_write, file_digest, write_json
 
 
+def location(path: Path) -> Path:
+    """Where this directory entry really is. If the file itself is a link, that is not followed."""
+    return path.parent.resolve() / path.name
+
+
 class LabelFolder:
     """Its constructor refuses all that would go wrong later, so it comes before the model is loaded."""
 
@@ -24,7 +29,7 @@ class LabelFolder:
         if self.earlier.format not in ("coco", form):
             theirs = self.earlier.format
             raise UserError(f"{out} holds {theirs} labels. Add --format {theirs}, or choose another --out.")
-        homes = {image.name: self.image_path(image.name, image.path) for image in images}
+        homes = {image.name: self._image_path(image.name, image.path) for image in images}
         for name in self.earlier.images.keys() - homes.keys():
             homes[name] = name if form != "yolo" and (out / name).is_file() else self._copy_of(name)
         self.homes = homes
@@ -33,13 +38,12 @@ class LabelFolder:
         self._check_corrected(images)
         self.classes = list(dict.fromkeys([*self._listed_classes(), *classes]))
 
-    def image_path(self, name: str, source: Path) -> str:
+    def _image_path(self, name: str, source: Path) -> str:
         """Where the folder has this image. It is not copied if it lies there already."""
-        is_there = source.parent.resolve() / source.name == (self.out / name).parent.resolve() / Path(name).name
-        return name if is_there and self.form != "yolo" else self._copy_of(name)
+        return name if location(source) == location(self.out / name) and self.form != "yolo" else self._copy_of(name)
 
     def files(self) -> list[str]:
-        """Those besides the images' own that count as gipl's."""
+        """The files that gipl writes for the whole folder, and may replace, as paths from it."""
         return [f"{LABELS}/classes.txt"] if self.form == "yolo" else []
 
     def _copy_of(self, name: str) -> str:

@@ -14,8 +14,8 @@ from gipl.data.video import Video
 from gipl.errors import UserError
 from gipl.files import digest, hardlink, read_json, write_json
 from gipl.spreadsheet import write_csv
-from gipl.store.label_folder import LabelFolder
-from gipl.terminal import track
+from gipl.store.label_folder import LabelFolder, location
+from gipl.terminal import track, waiting
 
 FOLDERS, FILES = (PICTURES, ORIGINALS, IMAGES, LABELS), (COUNTS, TO_CORRECT)
 
@@ -38,6 +38,7 @@ def check_replaceable(out: Path, inputs: Sequence[Path], form: str) -> None:
             raise UserError(f"{path} {what} that gipl predict did not write. Choose another --out.")
 
 
+@waiting("Writing the boxes")
 def write_predictions(
     labels: LabelFolder,
     found: Images,
@@ -48,12 +49,11 @@ def write_predictions(
 ) -> None:
     """Replace the earlier output. What the user has added or corrected stays, and so do the images that were read."""
     out, place = labels.out, labels.out.resolve()
-    sources = {image.name: _location(image.path) for image in found}
+    sources = {image.name: location(image.path) for image in found}
     frames = {f"{PICTURES}/{one.name}.mp4": [i for i in found if i.name.startswith(f"{one.name}/")] for one in videos}
     in_videos = {image.name for own in frames.values() for image in own}
     pictures = {f"{PICTURES}/{image.name}.jpg": image for image in found if image.name not in in_videos}
-    homes = {name: labels.image_path(name, path) for name, path in sources.items()}
-    copies = {homes[name]: path for name, path in sources.items() if path != _location(out / homes[name])}
+    copies = {labels.homes[name]: path for name, path in sources.items() if path != location(out / labels.homes[name])}
     before, read = _made_before(out), set(sources.values())
     if taken := [name for name in copies if (name not in before and (out / name).exists()) or place / name in read]:
         raise UserError(f"{out / taken[0]} is in the way of {copies[taken[0]]}. Choose another --out.")
@@ -74,11 +74,6 @@ def write_predictions(
     for video, (name, own) in zip(videos, frames.items(), strict=True):
         video.save_drawn(out / name, (with_detections(image, classes) for image in track(own, f"Drawing {video.name}")))
     write_json(out / MANIFEST, sorted(made | (before & kept)))
-
-
-def _location(path: Path) -> Path:
-    """Where this directory entry really is. If the file itself is a link, that is not followed."""
-    return path.parent.resolve() / path.name
 
 
 def _made_before(out: Path) -> set[str]:
