@@ -17,6 +17,7 @@ from gipl.export.operators import TRANSLATIONS
 from gipl.hub.card import Output
 from gipl.inference.runner import Runner
 from gipl.nn.frozen_blocks import Stack, running_stacks
+from gipl.nn.hardware import without_shape_checks
 from gipl.nn.loops import DOMAIN
 from gipl.nn.onnx.blocks import OUTPUT, stack_graph
 from gipl.nn.onnx.session import open_session
@@ -62,7 +63,7 @@ def _model(runner: Runner, refiner: Refiner | None, output: Output) -> onnx.Mode
         kept = (scores >= output.min_score).nonzero()[:, 0]
         return boxes[kept], scores[kept], labels[kept]
 
-    with running_stacks(stacks := _Stacks()):
+    with running_stacks(stacks := _Stacks()), without_shape_checks():
         traced = trace(predict, torch.zeros(EXAMPLE, dtype=torch.uint8), [0, 1], translations=TRANSLATIONS)
     ends = {INPUT: IMAGE.name, **{old.name: new.name for old, new in zip(traced.output, RESULTS, strict=True)}}
     weights = {one.name: "traced." + one.name for one in traced.initializer}

@@ -37,8 +37,6 @@ def _as_python(operation: Callable[[Any, Any], Any], keeps_integers: bool = True
 
 TRANSLATIONS = {
     torch.ops.aten.sort.stable: _stable_sort,
-    # This one feeds only transformers' assertions, which are dropped.
-    torch.ops.aten._is_all_true.default: lambda values: op.Identity(values),
     operator.mul: _as_python(op.Mul),
     operator.truediv: _as_python(op.Div, keeps_integers=False),
     operator.pow: _as_python(op.Pow, keeps_integers=False),

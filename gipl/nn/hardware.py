@@ -19,7 +19,7 @@ from gipl.nn.gpu_faults import cuda_fault, idle_gpu_note, mps_fault
 from gipl.terminal import say
 
 LIBRARIES = ("torch", "transformers")
-NO_CHECKS = "TRANSFORMERS_DISABLE_TORCH_CHECK"  # its checks of shapes make every decoder layer wait for the GPU
+NO_CHECKS = "TRANSFORMERS_DISABLE_TORCH_CHECK"
 OUT_OF_MEMORY = (
     "The GPU ran out of memory. Set train.accumulate=2 or more to take each batch in parts, or "
     "train.checkpointing=true to keep fewer activations. Neither changes the recipe, and the run resumes. "
@@ -68,9 +68,8 @@ class Hardware:
             if self.device == "cuda" and not torch.backends.cuda.matmul.allow_tf32:
                 torch.backends.cuda.matmul.allow_tf32 = True
                 undo.callback(setattr, torch.backends.cuda.matmul, "allow_tf32", False)
-            if self.device != "cpu" and NO_CHECKS not in os.environ:
-                os.environ[NO_CHECKS] = "1"
-                undo.callback(os.environ.pop, NO_CHECKS, None)
+            if self.device != "cpu":
+                undo.enter_context(without_shape_checks())
             try:
                 yield
             except RuntimeError as error:
@@ -80,6 +79,16 @@ class Hardware:
                 if self.device == "mps" and isinstance(error, NotImplementedError):
                     raise UserError(f"{said.partition('. ')[0]}. Use train.device=cpu.") from error
                 raise
+
+
+@contextmanager
+def without_shape_checks() -> Iterator[None]:
+    """transformers' checks make every decoder layer wait for the GPU, and torch 2.11 cannot export them."""
+    with ExitStack() as undo:
+        if NO_CHECKS not in os.environ:
+            os.environ[NO_CHECKS] = "1"
+            undo.callback(os.environ.pop, NO_CHECKS, None)
+        yield
 
 
 _version = cache(version)
