@@ -26,7 +26,7 @@ from gipl.planning.plan import plan_run
 RECIPE = ["branch=pseudo", "branch.rounds=3", "detector.min_steps=200", "detector.epochs=16", "detector.batch_size=2"]
 THRESHOLDS = ["0.01", "0.02", "0.041", "0.084", "0.17", "0.34", "0.7"]
 STUDY = ["shots=1,5,10", "lora.rank=4,8,32,128"]
-SHARE = 0.06  # of the steps of one of a sweep's runs, which the baseline takes
+SHARE = 0.06  # of the steps and test images of one of a sweep's runs, which the baseline takes
 
 
 def timed(*arguments: str | Path) -> tuple[float, float, str]:
@@ -53,14 +53,15 @@ def _ours(output: Path, *overrides: str, graphs: Path | None = None) -> dict[str
 
 
 def _baseline(scratch: Path, share: float, sample: Sequence[str], sweep: Sequence[str] = ()) -> dict[str, Any]:
-    """The run `sample`, with a share of its steps, extrapolated to all the steps of the sweep's runs or of itself."""
+    """The run `sample`, with a share of its steps and test images, extrapolated to all of the sweep's or its own."""
     seconds, peak, output = timed("benchmarks.stock_run", str(share), *sample)
     said, tasks = json.loads(output.splitlines()[-1]), Tasks()
-    steps = said["steps"]
+    each = {kind: spent / count for kind, (count, spent) in said["timed"].items()}
     runs = compose([f"output_dir={scratch / 'planned'}", *(sweep or sample)], multirun=True).runs
-    stages = [stage for _, config in runs for stage in plan_run(config, tasks).chain]
-    training = sum(stage.steps * spent / taken for stage in stages for taken, spent in [steps[kind_of_step(stage)]])
-    whole = len(runs) * (seconds - sum(spent for _, spent in steps.values())) + training
+    whole = len(runs) * (seconds - sum(spent for _, spent in said["timed"].values()))
+    for plan in (plan_run(config, tasks) for _, config in runs):
+        whole += sum(stage.steps * each[kind_of_step(stage)] for stage in plan.chain)
+        whole += len(plan.task.scored.images) * each["images"]
     row = {"baseline_seconds": whole, "baseline_peak_gb": peak, "extrapolated": share < 1 or len(runs) > 1}
     return row if row["extrapolated"] else {**row, "baseline_AP50": said["AP50"]}
 

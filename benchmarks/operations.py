@@ -111,8 +111,9 @@ def compare(kind: str, scratch: Path, overrides: list[str]) -> dict[str, Any]:
         spawn = multiprocessing.get_context("spawn")
         pools = {side: ProcessPoolExecutor(1, spawn, Side, (side, kind, scratch, overrides)) for side in sides}
         for side, pool in pools.items():
-            warm = stack.enter_context(pool).submit(_counted_turn if side == "stock" else _turn).result()
-            row |= {"gflop": warm / 1e9} if side == "stock" else {}
+            is_counted = side == "stock" and kind != "refined"  # the baseline's SAM takes more operations than gipl's
+            warm = stack.enter_context(pool).submit(_counted_turn if is_counted else _turn).result()
+            row |= {"gflop": warm / 1e9} if is_counted else {}
         turns = [{side: pool.submit(_turn).result() for side, pool in pools.items()} for _ in range(TURNS)]
         for side, pool in pools.items():
             measured = {"seconds": statistics.median(turn[side] for turn in turns), **pool.submit(_summary).result()}

@@ -44,9 +44,7 @@ def works(scratch: Path, cars: Path, precision: str, share: float) -> dict[str, 
 
     def refined_predict() -> dict[str, Any]:
         commands.timed("gipl", "train", *default, f"output_dir={scratch / 'outputs'}")
-        row = compare("refined", scratch, default)
-        del row["gflop"]  # the baseline's SAM takes more than gipl's
-        return row
+        return compare("refined", scratch, default)
 
     def grounding_dino() -> dict[str, Any]:
         model = ["detector=grounding_dino", f"detector.weights={random_weights('grounding_dino', scratch)}"]
@@ -89,9 +87,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", metavar="ROW")
     parser.add_argument("--precision", choices=("auto", "float32"), default="auto")
     parser.add_argument("--avx2", action="store_true", help="as on a CPU with only AVX2; needs Linux and a C compiler")
-    parser.add_argument(
-        "--share", type=float, default=1, help="the share of its steps that the baseline of `run` takes"
-    )
+    parser.add_argument("--share", type=float, default=1, help="the share of its work that `run`'s baseline does")
     options = parser.parse_args()
     if options.avx2:
         rerun_with_only_avx2()

@@ -1,6 +1,6 @@
 """One whole run of the baseline, with OWL-ViT and any second stage. It prints its score and its steps as JSON.
 
-python -m benchmarks.stock_run SHARE_OF_STEPS [overrides]
+python -m benchmarks.stock_run SHARE [overrides]
 """
 
 import json
@@ -30,7 +30,10 @@ from gipl.refine.training import describe_examples, measure_style
 
 
 def run(plan: Plan, share: float) -> dict[str, Any]:
-    """The plan's stages, each with that share of its steps. The steps' number and seconds are by `kind_of_step`."""
+    """With that share of each stage's steps, and of the scored images.
+
+    The number of steps and their seconds are by `kind_of_step`, and those of the images are under `images`.
+    """
     random.seed(plan.config.seed)
     model, task, timed = StockOwl(plan), plan.task, dict[str, tuple[int, float]]()
     model.views = views_of(plan.chain[0].recipe.flips)
@@ -51,11 +54,10 @@ def run(plan: Plan, share: float) -> dict[str, Any]:
             found = labeller.label(given, model, Round(number, len(given), "Labelling", memory))
             labelled = tuple(replace(i, boxes=(*i.boxes, *own)) for i, own in zip(given, found, strict=True))
             train(labelled, stage)
-    predicted = model.detect(task.scored.images, _second_stage(plan, model))
-    return {
-        "AP50": coco_scores(task.scored.images, predicted, task.classes, task.max_detections)["AP50"],
-        "steps": timed,
-    }
+    refiner, scored = _second_stage(plan, model), task.scored.images[:: round(1 / share)]
+    start, predicted = time.monotonic(), model.detect(scored, refiner)
+    timed["images"] = len(scored), time.monotonic() - start
+    return {"AP50": coco_scores(scored, predicted, task.classes, task.max_detections)["AP50"], "timed": timed}
 
 
 def kind_of_step(stage: Stage) -> str:

@@ -1,6 +1,7 @@
 """Signals that end a run. They become an exception, so that the run saves its progress and says what happened."""
 
 import signal
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -38,7 +39,7 @@ def keeping_handlers(numbers: Sequence[int] = STOPS) -> Iterator[None]:
 @contextmanager
 def stopped_by(*numbers: int) -> Iterator[None]:
     """Raise `Stopped` at the first of these signals. Later signals must not interrupt the clean-up."""
-    received = 0
+    received, report = 0, sys.unraisablehook
 
     def stop(number: int, _: object) -> None:
         nonlocal received
@@ -46,7 +47,17 @@ def stopped_by(*numbers: int) -> Iterator[None]:
             received = number
             raise Stopped(number)
 
+    def repeat_if_lost(lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops an exception that is raised within a `__del__`, so the signal is sent again."""
+        nonlocal received
+        if isinstance(lost.exc_value, Stopped):
+            received = 0
+            threading.Timer(0.1, signal.raise_signal, [lost.exc_value.number]).start()
+        else:
+            report(lost)
+
     with keeping_handlers():
+        sys.unraisablehook = repeat_if_lost
         for number in numbers:
             set_handler(number, stop)
         try:
@@ -55,3 +66,5 @@ def stopped_by(*numbers: int) -> Iterator[None]:
             if received:  # a library has wrapped it in an error of its own, as an interrupted import does
                 raise Stopped(received) from error
             raise
+        finally:
+            sys.unraisablehook = report

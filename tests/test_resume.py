@@ -1,10 +1,12 @@
 import signal
+import time
 from pathlib import Path
 
 import pytest
 from outcomes import everything, leftovers, results
 
 from gipl.cli import main
+from gipl.stopping import Stopped, stopped_by
 from gipl.training.module import DetectorModule
 
 
@@ -60,6 +62,20 @@ def test_ctrl_c_keeps_the_steps_taken(tiny_run, stop_during, capsys):
     assert "The same command resumes" in capsys.readouterr().err
     assert stop_during(tiny_run("branch=finetune")) == 1
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+def test_a_signal_that_lands_in_a_destructor_still_stops_the_run():
+    class Bar:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    def work():
+        Bar()
+        for _ in range(500):
+            time.sleep(0.01)
+
+    with pytest.raises(Stopped, match="SIGTERM"), stopped_by(signal.SIGTERM):
+        work()
 
 
 def test_a_damaged_checkpoint_costs_its_stage_and_nothing_else(tiny_run, stop_during):
