@@ -59,6 +59,9 @@ class Side:
         refiner = load_refiner(saved / REFINER, stock_models(plan), stage.settings, stage.proposing)
         return self._on_new_images(partial(detector.detect, refiner=refiner))
 
+    def _refined_against_owl(self, plan: Plan, ours: bool) -> Callable[[], object]:
+        return self._refined(plan, ours) if ours else self._predict(plan, ours)
+
     def _on_new_images(self, predict: Callable[[Images], Images]) -> Callable[[], object]:
         images, self.count = self.plan.task.scored.images, IMAGES
 
@@ -111,7 +114,7 @@ def compare(kind: str, scratch: Path, overrides: list[str]) -> dict[str, Any]:
         spawn = multiprocessing.get_context("spawn")
         pools = {side: ProcessPoolExecutor(1, spawn, Side, (side, kind, scratch, overrides)) for side in sides}
         for side, pool in pools.items():
-            is_counted = side == "stock" and kind != "refined"  # the baseline's SAM takes more operations than gipl's
+            is_counted = side == "stock" and "refined" not in kind  # there, the two sides' operations differ
             warm = stack.enter_context(pool).submit(_counted_turn if is_counted else _turn).result()
             row |= {"gflop": warm / 1e9} if is_counted else {}
         turns = [{side: pool.submit(_turn).result() for side, pool in pools.items()} for _ in range(TURNS)]

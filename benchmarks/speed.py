@@ -42,9 +42,9 @@ def works(scratch: Path, cars: Path, precision: str, share: float) -> dict[str, 
     alone = [*default, "refine=none"]
     lora = ["branch=finetune", "lora=direct", "lora.rank=8", "detector.lora_blocks=all"]
 
-    def refined_predict() -> dict[str, Any]:
+    def with_default_run(kind: str) -> dict[str, Any]:
         commands.timed("gipl", "train", *default, f"output_dir={scratch / 'outputs'}")
-        return compare("refined", scratch, default)
+        return compare(kind, scratch, default)
 
     def grounding_dino() -> dict[str, Any]:
         model = ["detector=grounding_dino", f"detector.weights={random_weights('grounding_dino', scratch)}"]
@@ -52,7 +52,8 @@ def works(scratch: Path, cars: Path, precision: str, share: float) -> dict[str, 
 
     return {
         "predict": partial(compare, "predict", scratch, [*alone, "branch=finetune"]),
-        "refined_predict": refined_predict,
+        "refined_predict": partial(with_default_run, "refined"),
+        "default_vs_owl": partial(with_default_run, "refined_against_owl"),
         "run": partial(commands.run, scratch, default, share),
         "lora_step": partial(compare, "step", scratch, [*alone, *lora]),
         "lora_study": partial(commands.lora_study, scratch, default),

@@ -60,7 +60,10 @@ def share_found(session, model, picture, min_score=None, pixels=0.2, score=0.003
     return is_same.any(axis=1).sum() / max(is_same.shape)
 
 
-@pytest.mark.parametrize("name", ["owlvit", "owlv2", "detr", *sorted(set(tiny_models.HF) - {"rt_detr_v2"})])
+OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in sorted(set(tiny_models.HF) - {"rt_detr"})]
+
+
+@pytest.mark.parametrize("name", ["owlvit", "owlv2", "detr", "rt_detr", *OTHERS])
 def test_a_detector_with_adapters_finds_the_same_boxes_at_any_size(train, data, name):
     lora = ("lora=direct", "lora.rank=2", "detector.lora_lr=0.01")
     run = train("branch=finetune", "train.precision=float32", *lora, detector=name)
@@ -72,7 +75,7 @@ def test_a_detector_with_adapters_finds_the_same_boxes_at_any_size(train, data, 
     assert not any("lora" in weight.name for weight in file.graph.initializer)
 
 
-def test_the_second_stage_is_inside_and_can_be_left_out(train, data, refusal):
+def test_the_second_stage_is_inside_and_can_be_left_out(train, data, refusal, capfd):
     def rename(file):
         file["categories"][0]["name"] = 'рыба, "big"'
 
@@ -82,6 +85,7 @@ def test_the_second_stage_is_inside_and_can_be_left_out(train, data, refusal):
     more = ("refine.segmenter_tiles=2", "refine.min_score=0.002", "refine.tighten_from=0.3", "train.precision=float32")
     run = train(*LEARNS, *SECOND_STAGE, *more)
     session, model = exported(run), gipl.load(run)
+    assert "W:onnxruntime" not in capfd.readouterr().err
     assert np.mean([share_found(session, model, one, pixels=1, score=0.03) for one in pictures(data)]) >= 0.85
     assert [(one.name, one.type) for one in session.get_inputs()] == [("image", "tensor(uint8)")]
     metadata = session.get_modelmeta().custom_metadata_map

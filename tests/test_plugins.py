@@ -143,7 +143,7 @@ def test_callbacks_loggers_and_the_optimiser_are_the_users_and_the_run_still_res
         ("threshold=corner threshold.accept_threshold=0.5", "mine.Corner has no argument accept_threshold"),
         ("threshold=corner branch=finetune", "threshold=corner would have no effect"),
         ("+callbacks.a._target_=mine.Note", "missing 1 required positional argument: 'file'"),
-        ("optimizer.nesterov=true", "Put + in front"),
+        ("optimizer.nesterov=true", "put + in front"),
         ("+optimizer.moment=1", "unexpected keyword argument 'moment'"),
         ("+callbacks.a._target_=pytorch_lightning.callbacks.EarlyStopping +callbacks.a.monitor=x", "Use select.split"),
         ("+optimizer.eps=-1", "Invalid epsilon"),

@@ -82,7 +82,7 @@ def edit_card(change):
         (zero_some_weights, "changes.safetensors is damaged"),
         (lambda run: (run / "model/changes.safetensors").write_bytes(b"cut"), "cannot be read"),
         (edit_card(lambda card: card.update(adapters=None)), "unexpected: "),
-        (edit_card(lambda card: card.update(format_version=3)), "newer gipl"),
+        (edit_card(lambda card: card.update(format_version=4)), "newer gipl"),
         (edit_card(lambda card: card["model"].update(target="os.system")), "add --allow os.system"),
         (
             edit_card(lambda card: card["model"].update(target="gipl.detectors.base.Tensor")),

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 import torch
 from onnx import TensorProto, helper
+from onnxscript import ir, optimizer
 from torch import Tensor, nn
 
 from gipl.errors import UserError
@@ -44,8 +45,17 @@ def exported(runner: Runner, refiner: Refiner | None, output: Output) -> bytes:
             f"The model's weights take {size / 1e9:.1f} GB, and one ONNX file holds 2 GB. "
             "Train with smaller weights or train.precision=int8, or leave out the second stage with --refine none."
         )
+    model = _folded(model)
     open_session(model).run(None, {IMAGE.name: np.zeros(EXAMPLE, np.uint8)})
     return model.SerializeToString()
+
+
+def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """With its constants folded. onnxruntime cannot fold some, and would warn of each whenever the file is loaded."""
+    parsed = ir.serde.deserialize_model(model)
+    optimizer.fold_constants(parsed, onnx_shape_inference=True)
+    optimizer.remove_unused_nodes(parsed)
+    return ir.serde.serialize_model(parsed)
 
 
 def _in_int8(runner: Runner, refiner: Refiner | None, output: Output) -> set[nn.Module]:
