@@ -2,7 +2,7 @@
 
     python benchmarks/speed.py [--json FILE] [--cars DIR] [--only ROW ...] [--precision float32] [--avx2] [--share S]
 
-On a CPU it needs the `cars` dataset and the default weights, and takes about 30 minutes on two cores. On a GPU it runs
+On a CPU it needs the `cars` dataset and the default weights, and takes about an hour on two cores. On a GPU it runs
 `benchmarks.gpu`, which needs neither.
 """
 

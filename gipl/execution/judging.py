@@ -98,10 +98,8 @@ def _judge(stage: Judgement, context: StageContext, support: Images) -> dict[str
     described = describe_each(labelled, "Comparing the labelled images")
     # Empty images that hide objects would confuse the regression, so they stay in it only if some are background.
     empty = [image.name for image in support if image.complete is None and not image.objects]
-    verdict, tiles_of = (
-        judge_completeness(described, support, stage.settings, seed),
-        Counter(tile.name for tile in tiles),
-    )
+    verdict = judge_completeness(described, support, stage.settings, seed)
+    tiles_of = Counter(tile.name for tile in tiles)
     for names in chunks(empty, EMPTY_AT_A_TIME):
         totals = accumulate((tiles_of[name] for name in names), initial=len(described) - len(labelled))
         names = names[: sum(total <= MAX_EMPTY_TILES for total in totals) - 1]  # each with all its tiles, or not at all
