@@ -36,14 +36,15 @@ def _build(name: str, root: Path, server: str) -> None:
     if not _is_there(root):
         with lock_for(work, math.inf):
             if not _is_there(root):
-                _built_in(work, name, manifest, server).replace(root.resolve())  # it may be a link to an empty folder
+                built = _fetch_and_convert(work, name, manifest, server)
+                built.replace(root.resolve())  # which may be an empty folder, or a link to one
                 shutil.rmtree(work)
                 say(f"It is in {root}")
                 return
     say(f"{root} is there already, and is left as it is. To build it again, delete it.")
 
 
-def _built_in(work: Path, name: str, manifest: Manifest, server: str) -> Path:
+def _fetch_and_convert(work: Path, name: str, manifest: Manifest, server: str) -> Path:
     fetch_files(manifest, server, work / "source", "Downloading")
     shutil.rmtree(built := work / "dataset", ignore_errors=True)
     with waiting("Converting"):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 
 def pack_frozen_layers(network: nn.Module, min_rows: int = 64) -> None:
-    """Change no parameter or name, and no result beyond rounding.
+    """Pack the network's linear layers. Their parameters and names stay, and results change only by rounding.
 
     A product of fewer than `min_rows` rows, such as that of a few prompts, is not worth a second copy of the weights.
     """

@@ -15,7 +15,7 @@ class QuickGelu(QuickGELUActivation):
 
 
 class _WithGradient(torch.autograd.Function):
-    """Its derivative is SiLU's at 1.702 x, which is one kernel and one saved tensor. Autograd takes five and two."""
+    """The derivative is SiLU's at 1.702 x, which takes one kernel. Autograd would run five, and save more tensors."""
 
     @staticmethod
     def forward(ctx: Any, input: Tensor) -> Tensor:

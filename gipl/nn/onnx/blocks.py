@@ -85,7 +85,7 @@ def _block_graph(block: nn.Module, stack: Stack, shape: Sequence[int | None], in
 
 @cache
 def _announce(name: str) -> None:
-    """It is said once for a model, though SAM has eight kinds of block."""
+    """The cache keeps this to one message for each model, though SAM has eight kinds of block."""
     say(f"Converting {name} to ONNX. This happens once on this machine.", "dim")
 
 
